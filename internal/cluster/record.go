@@ -1,0 +1,57 @@
+// Package cluster has the typed form of what members share through etcd. It
+// does no I/O: package dcs stores these values and package ha reasons on them.
+package cluster
+
+import (
+	"time"
+
+	"github.com/pgbaton/pgbaton/internal/wal"
+)
+
+// A Record says who leads and who holds its commits. It is rewritten, together
+// with Patroni's /sync key, by every change of leadership or voters, so a
+// compare-and-swap on it orders them all. A stored Record is immutable.
+type Record struct {
+	// Generation rises with every write, and carries on across a wiped etcd.
+	Generation uint64 `json:"generation"`
+	// Term is the generation at which Leader took over.
+	Term uint64 `json:"term"`
+	// Writer is the run of the agent that wrote this generation.
+	Writer uint64 `json:"writer"`
+	// Store is the ID of the etcd cluster that this was written to. Found in
+	// another one, the record came from a snapshot and may be out of date.
+	Store    uint64 `json:"etcd_cluster_id"`
+	SystemID string `json:"system_id"`
+	// Leader holds every acknowledged commit, even after it has stopped.
+	Leader Voter `json:"leader"`
+	// Branch is the newest timeline known to have been written.
+	Branch wal.Branch `json:"branch"`
+	Mode   SyncMode   `json:"mode"`
+	Quorum Quorum     `json:"quorum"`
+	// Hold bars an election for this long after the record is first seen. It
+	// stands in for the voters' promises while they cannot give any.
+	Hold time.Duration `json:"hold_ns,omitempty"`
+	// Paused says that the leader runs with no deadline at all.
+	Paused bool `json:"paused,omitempty"`
+	// Release is set once the leader's PostgreSQL has stopped.
+	Release *Release `json:"release,omitempty"`
+	// Members are all those the cluster knows, the leader and recent
+	// absentees included, sorted by name.
+	Members []Address `json:"members"`
+}
+
+// A Release is a stopped leader's word that nobody need wait for it.
+type Release struct {
+	Cause string `json:"cause"`
+	// Successor, if set, is the only candidate until Patience has run out.
+	Successor string        `json:"successor,omitempty"`
+	Patience  time.Duration `json:"patience_ns,omitempty"`
+	// End is the end of the leader's WAL if it shut down cleanly, else zero.
+	End wal.LSN `json:"end,omitempty"`
+}
+
+// An Address says where a member's agent listens.
+type Address struct {
+	Name   string `json:"name"`
+	APIURL string `json:"api_url"`
+}
