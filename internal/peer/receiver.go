@@ -1,0 +1,68 @@
+// Package peer carries one-way, best-effort messages between agents: an HTTP
+// Upgrade request to Path, then one JSON value per line.
+//
+// A message may be lost, or delivered twice. The package does not know what
+// messages mean, and leaves checking credentials to the server that mounts it.
+package peer
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"time"
+)
+
+const (
+	// Path is where a Receiver is mounted.
+	Path = "/pgbaton/peer"
+	// MaxMessage is the size limit of a line, in bytes, newline included.
+	MaxMessage = 1 << 20
+
+	protocol = "pgbaton-peer/1"
+)
+
+// keepAlive ends an idle stream whose other host has vanished.
+var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interval: time.Second, Count: 3}
+
+// Receiver accepts streams and calls deliver for each message: in order for one
+// stream, concurrently for several.
+func Receiver[M any](deliver func(*M)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Upgrade") != protocol {
+			w.Header().Set("Upgrade", protocol)
+			http.Error(w, "this path is for agents that speak "+protocol, http.StatusUpgradeRequired)
+			return
+		}
+		conn, stream, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		hangUp := func() { _ = conn.Close() }
+		defer hangUp()
+		defer context.AfterFunc(r.Context(), hangUp)()
+		if tcp, ok := conn.(*net.TCPConn); ok && tcp.SetKeepAliveConfig(keepAlive) != nil {
+			return
+		}
+		const accepted = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + protocol + "\r\n\r\n"
+		if _, err := io.WriteString(conn, accepted); err == nil {
+			readMessages(stream, deliver)
+		}
+	})
+}
+
+// readMessages returns at the end of the stream or at its first bad line.
+func readMessages[M any](stream io.Reader, deliver func(*M)) {
+	lines := bufio.NewScanner(stream)
+	lines.Buffer(nil, MaxMessage)
+	for lines.Scan() {
+		var message *M
+		if json.Unmarshal(lines.Bytes(), &message) != nil || message == nil {
+			return
+		}
+		deliver(message)
+	}
+}

@@ -1,0 +1,142 @@
+package peer
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/config"
+)
+
+const (
+	firstBackoff = 50 * time.Millisecond
+	busyBackoff  = 250 * time.Millisecond
+	idleBackoff  = time.Second
+	// An agent that is starting refuses everyone until it has read the secret.
+	refusalsBeforeWarning = 6
+)
+
+// A Sender keeps one stream to each peer. It is safe for concurrent use.
+type Sender[M any] struct {
+	credential func() config.Credential
+	log        hclog.Logger
+	running    sync.WaitGroup
+
+	mu    sync.Mutex
+	links map[string]*link // nil once closed
+}
+
+// A link is the way to one peer. Each has its own goroutine, so that a dead
+// peer delays no other.
+type link struct {
+	to     cluster.Address
+	stop   context.CancelFunc
+	newest atomic.Pointer[[]byte]
+	wake   chan struct{}
+}
+
+// NewSender returns a Sender that asks credential, from any goroutine, before each dial.
+func NewSender[M any](credential func() config.Credential, log hclog.Logger) *Sender[M] {
+	return &Sender[M]{credential: credential, log: log, links: map[string]*link{}}
+}
+
+// Send replaces any unsent message to a peer with m. It never blocks.
+func (s *Sender[M]) Send(to cluster.Address, m *M) {
+	line, err := json.Marshal(m)
+	if err != nil || len(line) >= MaxMessage {
+		s.log.Error("dropped a message that cannot be sent", "member", to.Name, "bytes", len(line), "error", err)
+		return
+	}
+	line = append(line, '\n')
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.links == nil {
+		return
+	}
+	l := s.linkTo(to)
+	l.newest.Store(&line)
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Keep dials members ahead of need, and closes the streams to all others.
+func (s *Sender[M]) Keep(members []cluster.Address) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.links == nil {
+		return
+	}
+	for name, l := range s.links {
+		if !slices.ContainsFunc(members, func(m cluster.Address) bool { return m.Name == name }) {
+			l.stop()
+			delete(s.links, name)
+		}
+	}
+	for _, member := range members {
+		s.linkTo(member)
+	}
+}
+
+// Close ends every stream. Later messages are dropped.
+func (s *Sender[M]) Close() {
+	s.mu.Lock()
+	for _, l := range s.links {
+		l.stop()
+	}
+	s.links = nil
+	s.mu.Unlock()
+	s.running.Wait()
+}
+
+func (s *Sender[M]) linkTo(to cluster.Address) *link {
+	old := s.links[to.Name]
+	if old != nil && old.to == to {
+		return old
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	l := &link{to: to, stop: stop, wake: make(chan struct{}, 1)}
+	if old != nil {
+		old.stop()
+		l.newest.Store(old.newest.Load())
+	}
+	s.links[to.Name] = l
+	s.running.Go(func() { s.maintain(ctx, l) })
+	return l
+}
+
+func (s *Sender[M]) maintain(ctx context.Context, l *link) {
+	backoff, refusals := firstBackoff, 0
+	for ctx.Err() == nil {
+		conn, err := openStream(ctx, l.to.APIURL, s.credential())
+		switch {
+		case err == nil:
+			l.feed(ctx, conn)
+			backoff, refusals = firstBackoff, 0
+		case errors.Is(err, errRefused):
+			if refusals++; refusals == refusalsBeforeWarning {
+				s.log.Warn("a member refuses this node's credential; give every member the same "+
+					"restapi.authentication, or none, and check that it can reach etcd", "member", l.to.Name)
+			}
+		}
+		wait := min(backoff, busyBackoff)
+		var firstMessage <-chan struct{}
+		if l.newest.Load() == nil {
+			wait, firstMessage = backoff, l.wake
+		}
+		select {
+		case <-ctx.Done():
+		case <-firstMessage:
+		case <-time.After(wait):
+		}
+		backoff = min(2*backoff, idleBackoff)
+	}
+}
