@@ -1,0 +1,202 @@
+package procs
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+const deleted = " (deleted)"
+
+// A server is known by its data directory, which all its processes work in.
+type server struct{ given, resolved string }
+
+func serverOn(dataDir string) server {
+	if abs, err := filepath.Abs(dataDir); err == nil {
+		dataDir = abs
+	}
+	return server{given: dataDir, resolved: Resolve(dataDir)}
+}
+
+// Resolve follows the symbolic links in an absolute path, whose end need not exist.
+func Resolve(path string) string {
+	const maxLinks = 40
+	for range maxLinks {
+		if parent := filepath.Dir(path); parent != path {
+			path = filepath.Join(Resolve(parent), filepath.Base(path))
+		}
+		target, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(path), target)
+		}
+		if _, err := os.Stat(path); errors.Is(err, syscall.ELOOP) {
+			break
+		}
+		path = filepath.Clean(target)
+	}
+	return path
+}
+
+func sharesOurMounts(e entry) bool { return e.link("ns/mnt") == entry{pid: os.Getpid()}.link("ns/mnt") }
+
+func (s server) isWorkDirOf(e entry) bool {
+	if cwd := e.link("cwd"); cwd != s.resolved && cwd != s.resolved+deleted {
+		return false
+	}
+	if sharesOurMounts(e) {
+		return true
+	}
+	// In a container the same path can be another directory.
+	theirs, theirErr := os.Stat(e.path("cwd"))
+	ours, ourErr := os.Stat(s.resolved)
+	return theirErr == nil && ourErr == nil && os.SameFile(theirs, ours)
+}
+
+// standaloneFlags make the postgres program something other than a server.
+var standaloneFlags = []string{"--single", "--boot", "--check", "--describe-config", "-C", "-V", "--version"}
+
+func (s server) isPostgres(e entry) bool {
+	if e.name != "postgres" && e.name != "postmaster" {
+		return false
+	}
+	if program := filepath.Base(strings.TrimSuffix(e.link("exe"), deleted)); !strings.HasPrefix(program, "post") {
+		return false
+	}
+	if e.forked {
+		return s.isWorkDirOf(e)
+	}
+	args := e.args()
+	if slices.ContainsFunc(args, func(arg string) bool { return slices.Contains(standaloneFlags, arg) }) {
+		return false
+	}
+	// -D finds a postmaster that has yet to enter its directory, or whose directory was renamed.
+	i := slices.Index(args, "-D") + 1
+	return s.isWorkDirOf(e) || i > 0 && i < len(args) && filepath.Clean(args[i]) == s.given && sharesOurMounts(e)
+}
+
+func (s server) isPostmaster(e entry) bool { return !e.forked && s.isPostgres(e) }
+
+// isCommand knows an archive or restore command whose parent has died by the
+// variables that the server puts in its environment, which a DBA's shell lacks.
+func (s server) isCommand(e entry) bool {
+	if e.hasTerminal || e.name == "postgres" || !s.isWorkDirOf(e) {
+		return false
+	}
+	if _, leaderLives := lookUp(e.session); leaderLives || e.session == 0 {
+		return false
+	}
+	env := "\x00" + e.read("environ")
+	return strings.Contains(env, "\x00PGSYSCONFDIR=") && strings.Contains(env, "\x00LC_NUMERIC=C\x00") &&
+		strings.Contains(env, "\x00LC_MONETARY=")
+}
+
+func (s server) owns(e entry) bool { return s.isPostgres(e) || s.isCommand(e) }
+
+func (s server) members() ([]entry, error) {
+	all, err := table()
+	return family(all, s.owns), err
+}
+
+// lockFile returns the lines of a PostgreSQL lock file and the pid in it, if any.
+func lockFile(path string) (pid int, lines []string) {
+	content, _ := os.ReadFile(path)
+	lines = strings.Split(string(content), "\n")
+	pid, _ = strconv.Atoi(lines[0])
+	return pid, lines
+}
+
+// Postmaster returns the living postmaster of a data directory, or nil.
+func Postmaster(dataDir string) (*Process, error) {
+	s := serverOn(dataDir)
+	pid, _ := lockFile(filepath.Join(dataDir, "postmaster.pid"))
+	if p, err := s.openPostmaster(pid); p != nil || err != nil {
+		return p, err
+	}
+	all, err := table()
+	for _, e := range all {
+		if s.isPostmaster(e) {
+			if p, err := s.openPostmaster(e.pid); p != nil || err != nil {
+				return p, err
+			}
+		}
+	}
+	return nil, err
+}
+
+func (s server) openPostmaster(pid int) (*Process, error) {
+	is := func() bool {
+		e, ok := lookUp(pid)
+		return ok && s.isPostmaster(e)
+	}
+	if !is() {
+		return nil, nil
+	}
+	p, err := Open(pid)
+	if errors.Is(err, syscall.ESRCH) {
+		return nil, nil
+	}
+	if err == nil && !is() { // the pid changed hands before it was opened
+		p.Close()
+		return nil, nil
+	}
+	return p, err
+}
+
+// ClearStaleLocks removes the lock files of a dead server whose pid is still
+// taken, by its zombie or a stranger. PostgreSQL would refuse to start on them.
+func ClearStaleLocks(dataDir string) error {
+	const portLine, socketDirLine = 3, 4
+	path := filepath.Join(dataDir, "postmaster.pid")
+	pid, lines := lockFile(path)
+	if pid <= 0 || syscall.Kill(pid, 0) != nil {
+		return nil
+	}
+	if e, lives := lookUp(pid); lives && !e.forked && strings.HasPrefix(e.name, "post") {
+		return nil // too like a postmaster to overrule PostgreSQL's own check
+	}
+	if members, err := serverOn(dataDir).members(); err != nil || len(members) > 0 {
+		return err
+	}
+	if len(lines) > socketDirLine {
+		socketLock := filepath.Join(lines[socketDirLine], ".s.PGSQL."+strings.TrimSpace(lines[portLine])+".lock")
+		if holder, _ := lockFile(socketLock); holder == pid {
+			if err := os.Remove(socketLock); err != nil {
+				return err
+			}
+		}
+	}
+	return os.Remove(path)
+}
+
+// Titles may carry cluster_name. A client's backend always shows an address,
+// which tells it apart whatever its user and database are called.
+var (
+	startupTitle  = regexp.MustCompile(`^postgres: (.*: )?startup( |$)`)
+	loggerTitle   = regexp.MustCompile(`^postgres: (.*: )?logger$`)
+	clientAddress = regexp.MustCompile(` (\[local\]|\S+\(\d+\))( |$)`)
+)
+
+// Startup returns a postmaster's startup process, which replays WAL; pid is 0
+// if there is none. Sleeping means that it waits for an event, not for the disk or a CPU.
+func Startup(postmasterPid int) (pid int, title string, sleeping bool, err error) {
+	all, err := table()
+	for _, e := range all {
+		if e.parent != postmasterPid {
+			continue
+		}
+		if title := e.title(); startupTitle.MatchString(title) && !clientAddress.MatchString(title) {
+			if e, lives := lookUp(e.pid); lives { // a state no older than the title
+				return e.pid, title, e.state == 'S', nil
+			}
+		}
+	}
+	return 0, "", false, err
+}
