@@ -1,0 +1,38 @@
+# Targets install what they lack through scripts/need. PG_BIN picks a PostgreSQL.
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+LDFLAGS := -X github.com/pgbaton/pgbaton/internal/version.version=$(VERSION)
+PACKAGES ?= ./...
+
+with_postgresql := PG_BIN=$$(scripts/need postgresql); export PG_BIN
+with_cluster := $(with_postgresql); etcd=$$(scripts/need etcd); scripts/need network; \
+	export PATH="$$PATH:$${etcd%/*}:/usr/sbin:/sbin"
+
+.PHONY: build demo test lint bench sim clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/pgbaton ./cmd/pgbatonctl
+
+demo: build
+	@$(with_postgresql); exec bin/pgbaton demo $(ARGS)
+
+# The end-to-end tests run last and alone, since they fail clusters over against real deadlines.
+test:
+	@$(with_cluster); echo "Testing with $$PG_BIN"; \
+	packages=$$(go list $(PACKAGES)); \
+	awk '!/\/e2e(\/|$$)/' <<<"$$packages" | xargs -r go test $(ARGS); \
+	awk '/\/e2e(\/|$$)/' <<<"$$packages" | xargs -r go test -p 1 -timeout 60m $(ARGS)
+
+lint:
+	@linter=$$(scripts/need golangci-lint); "$$linter" run ./...
+
+bench:
+	@$(with_cluster); PATRONI=$$(scripts/need patroni); export PATRONI; go run ./e2e/bench $(ARGS)
+
+sim:
+	go run ./ha/sim/cmd/sim $(ARGS)
+
+clean:
+	rm -rf bin dist
