@@ -3,6 +3,7 @@ package api
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -16,19 +17,14 @@ import (
 
 const maxResponseBytes = 8 << 20
 
-// transport follows no redirect and uses no proxy, so a credential goes only
-// to the member that it was meant for.
-var transport = &http.Transport{
-	DialContext:       (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
-	DisableKeepAlives: true,
-}
-
 // A Client calls one member. An answer other than success is an *Error.
 type Client struct {
 	// URL is the member's api_url. Its path is ignored.
 	URL string
 	// Credential is sent only with requests that change something.
 	Credential config.Credential
+	// TLS, if set, replaces the default settings for an https URL.
+	TLS *tls.Config
 
 	forwarding bool
 }
@@ -79,6 +75,13 @@ func (c Client) call(ctx context.Context, method, path string, body []byte) ([]b
 	}
 	if c.forwarding {
 		request.Header.Set(forwardedHeader, "1")
+	}
+	// A bare transport follows no redirect and uses no proxy, so a credential
+	// goes only to the member that it was meant for.
+	transport := &http.Transport{
+		DialContext:       (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
+		TLSClientConfig:   c.TLS,
+		DisableKeepAlives: true,
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {

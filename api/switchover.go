@@ -38,6 +38,11 @@ func failure(code int, format string, args ...any) *Error {
 	return &Error{Code: code, Text: fmt.Sprintf(format, args...)}
 }
 
+// SwitchoverPatience is how long a member waits for the outcome of a switchover.
+func SwitchoverPatience(settings cluster.Settings) time.Duration {
+	return 2 * max(10*time.Second, settings.LoopWait)
+}
+
 func (s *server) serveSwitchover(w http.ResponseWriter, r *http.Request) {
 	text, err := s.switchover(w, r)
 	if err == nil {
@@ -58,7 +63,7 @@ func (s *server) switchover(w http.ResponseWriter, r *http.Request) (string, err
 	if err := request.Check(snapshot.View); err != nil {
 		return "", err
 	}
-	patience := 2 * max(10*time.Second, snapshot.settings().LoopWait)
+	patience := SwitchoverPatience(snapshot.settings())
 	ctx, cancel := context.WithTimeout(r.Context(), patience)
 	defer cancel()
 	if err := http.NewResponseController(w).SetWriteDeadline(time.Now().Add(patience + clientPatience)); err != nil {

@@ -1,0 +1,159 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/clock"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/peer"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+)
+
+type fakeNode struct {
+	snapshot   Snapshot
+	credential config.Credential
+	answer     ha.Answer
+	url        string
+	handler    http.Handler
+}
+
+func (n *fakeNode) Snapshot() *Snapshot                          { return &n.snapshot }
+func (n *fakeNode) Credential() config.Credential                { return n.credential }
+func (n *fakeNode) Switchover(context.Context, string) ha.Answer { return n.answer }
+
+// newPair starts a leader and its quorum standby.
+func newPair(t *testing.T) (a, b *fakeNode) {
+	view := &cluster.View{Leader: "a", Settings: cluster.DefaultSettings(), Record: &cluster.Record{
+		Mode: cluster.SyncQuorum, Quorum: cluster.NewQuorum([]cluster.Voter{{Name: "b"}}, 1),
+	}}
+	start := func(member cluster.Member, status ha.Status) *fakeNode {
+		n := &fakeNode{credential: SecretCredential("s"), answer: ha.Answer{Leader: "b"}}
+		n.handler = NewServer(n, peer.Receiver(func(*int) {}), hclog.NewNullLogger()).Handler
+		server := httptest.NewServer(n.handler)
+		t.Cleanup(server.Close)
+		n.url, member.APIURL, status.State = server.URL, server.URL+"/patroni", cluster.StateRunning
+		view.Members = append(view.Members, member)
+		n.snapshot = Snapshot{Scope: "demo", Member: member, Status: status, View: view, At: clock.Now()}
+		return n
+	}
+	a = start(cluster.Member{Name: "a"}, ha.Status{Writable: true, LeadsUntil: clock.Now().Add(time.Hour)})
+	b = start(
+		cluster.Member{Name: "b", Tags: map[string]any{"dc": "x"}, Agent: &cluster.AgentStatus{Doing: "waiting for c"}},
+		ha.Status{Readable: true, LagKnown: true, Lag: cluster.Lag{ReplayBytes: 2 << 20},
+			Postgres: pgstate.Observation{State: pgstate.Standby, Streaming: true, Replayed: 7}},
+	)
+	return a, b
+}
+
+func (n *fakeNode) expect(t *testing.T, path string, want int) {
+	t.Helper()
+	for _, method := range []string{http.MethodGet, http.MethodHead, http.MethodOptions} {
+		w := httptest.NewRecorder()
+		n.handler.ServeHTTP(w, httptest.NewRequest(method, path, nil))
+		if w.Code != want {
+			t.Errorf("%s %s on %s: %d, want %d", method, path, n.snapshot.Member.Name, w.Code, want)
+		}
+	}
+}
+
+func TestHealthChecks(t *testing.T) {
+	a, b := newPair(t)
+	for path, want := range map[string][2]int{
+		"/": {200, 503}, "/primary/": {200, 503}, "/leader?tag_dc=y": {200, 503}, "/standby-leader": {503, 503},
+		"/replica": {503, 200}, "/quorum": {503, 200}, "/sync": {503, 503}, "/async": {503, 503},
+		"/read-only": {200, 200}, "/read-only-sync": {200, 503}, "/read-only?tag_dc=x": {503, 200},
+		"/replica?lag=2MB": {503, 200}, "/replica?lag=2047kB": {503, 503}, "/replica?lag=nan": {400, 400},
+		"/replica?tag_dc=y": {503, 503}, "/replica?replication_state=other": {503, 503},
+		"/readiness": {200, 503}, "/readiness?mode=write": {200, 200}, "/liveness": {200, 200},
+		"/health": {200, 200}, "/history": {200, 200}, "/nonsense": {503, 503},
+	} {
+		a.expect(t, path, want[0])
+		b.expect(t, path, want[1])
+	}
+	b.snapshot.Status.LagKnown, b.snapshot.At = false, clock.Now().Add(-time.Hour)
+	b.expect(t, "/replica?lag=1TB", 503)
+	b.expect(t, "/liveness", 503)
+	b.snapshot.View = nil
+	b.expect(t, "/cluster", 503)
+}
+
+func TestPrimaryEndsWithItsAuthorityThoughTheLoopIsStuck(t *testing.T) {
+	a, _ := newPair(t)
+	a.snapshot.Status.Writable = false
+	a.expect(t, "/primary", 503)
+	a.expect(t, "/leader", 200)
+	a.snapshot.Status.Writable, a.snapshot.Status.LeadsUntil = true, clock.Now()
+	for _, path := range []string{"/primary", "/leader", "/read-only"} {
+		a.expect(t, path, 503)
+	}
+}
+
+func TestDocumentsSayWhatAMemberWaitsFor(t *testing.T) {
+	_, b := newPair(t)
+	status, err := Client{URL: b.url}.Status(t.Context())
+	if err != nil || !status.QuorumStandby || status.WAL.Replayed != 7 || status.Agent.Doing != "waiting for c" {
+		t.Errorf("status %+v, %v", status, err)
+	}
+	doc, err := Client{URL: b.url}.Cluster(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if m := doc.Members[1]; m.Role != RoleQuorumStandby || m.Lag.Known || m.Doing != "waiting for c" || doc.Members[0].Lag != nil {
+		t.Errorf("cluster %+v", doc)
+	}
+}
+
+func TestSwitchover(t *testing.T) {
+	toB := SwitchoverRequest{Leader: "a", Candidate: "b"}
+	for name, c := range map[string]struct {
+		request SwitchoverRequest
+		prepare func(a, b *fakeNode)
+		code    int
+	}{
+		"forwarded":    {request: toB, code: 200},
+		"no leader":    {code: 400},
+		"same":         {request: SwitchoverRequest{Leader: "a", Member: "a"}, code: 400},
+		"scheduled":    {request: SwitchoverRequest{Leader: "a", ScheduledAt: "2030-01-01T00:00Z"}, code: 400},
+		"wrong leader": {request: SwitchoverRequest{Leader: "b"}, code: 412},
+		"stranger":     {request: SwitchoverRequest{Leader: "a", Candidate: "z"}, code: 412},
+		"huge":         {request: SwitchoverRequest{Leader: strings.Repeat("a", maxRequestBytes)}, code: 413},
+		"refused":      {toB, func(a, _ *fakeNode) { a.answer = ha.Answer{Refused: true, Err: errors.New("unfit")} }, 412},
+		"failed":       {toB, func(a, _ *fakeNode) { a.answer = ha.Answer{Err: errors.New("broke")} }, 503},
+		"loop":         {toB, func(_, b *fakeNode) { b.snapshot.View.Members[0].APIURL = b.url }, 503},
+		"wrong secret": {toB, func(a, _ *fakeNode) { a.credential = SecretCredential("other") }, 401},
+		"no secret":    {toB, func(a, b *fakeNode) { a.credential, b.credential = config.Credential{}, config.Credential{} }, 401},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, b := newPair(t)
+			if c.prepare != nil {
+				c.prepare(a, b)
+			}
+			text, err := Client{URL: b.url, Credential: b.credential}.Switchover(t.Context(), c.request)
+			if answer, failed := errors.AsType[*Error](err); failed && answer.Code == c.code {
+				return
+			}
+			if c.code != 200 || text != `Successfully switched over to "b"` {
+				t.Errorf("got %q, %v; want %d", text, err, c.code)
+			}
+		})
+	}
+}
+
+func TestPeerStreamNeedsTheCredential(t *testing.T) {
+	a, _ := newPair(t)
+	w := httptest.NewRecorder()
+	a.handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, peer.Path, nil))
+	if w.Code != 401 || !strings.Contains(w.Body.String(), "pgbaton/secret") {
+		t.Errorf("got %d %s", w.Code, w.Body)
+	}
+}
