@@ -1,0 +1,169 @@
+// Package ha holds the rules of pgbaton: who leads, who votes, and what each
+// node does next. An event goes in; actions and a reason in plain words come out.
+//
+// It does no I/O, reads no clock and starts no goroutine, so the agent and the
+// simulator run the very same rules. Begin reading at decide.
+//
+// One invariant stands behind them all: the record in etcd is true. Its leader
+// holds every acknowledged commit, and so do Acks of its voters.
+package ha
+
+import (
+	"time"
+
+	"github.com/pgbaton/pgbaton/internal/clock/mono"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+)
+
+// Options are what a node knows of itself for as long as its agent runs.
+type Options struct {
+	Name, APIURL, ConnURL string
+	// Run is random, and tells this run of the agent from every other.
+	Run          uint64
+	Tags         cluster.Tags
+	MayBootstrap bool
+	// StateDir is where Memory is kept, for messages to name.
+	StateDir string
+}
+
+// A Node is one member's state.
+type Node struct {
+	opts      Options
+	slotName  string
+	startedAt mono.Instant
+	now       mono.Instant
+	// turn counts steps. It orders what happens within one instant.
+	turn uint64
+	out  Output
+
+	memory   memoryState
+	store    storeState
+	server   serverState
+	peers    []*peer
+	outbox   outbox
+	slots    slotState
+	follower followerState
+	ballot   ballot
+	claimed  claim
+	// lead is set from winning the leader key until PostgreSQL has stopped or
+	// another has won, and parting from then until etcd knows of it.
+	lead    *leadership
+	parting *parting
+	// abstainUntil leaves an election to the others after a handover.
+	abstainUntil mono.Instant
+	// deadline is the last one given to the guard.
+	deadline mono.Instant
+	// crashedAt is when PostgreSQL last crashed as a primary.
+	crashedAt  mono.Instant
+	switchover *switchover
+	exit       *exitRequest
+}
+
+// Output is the result of one step.
+type Output struct {
+	// Actions are valid until the next step.
+	Actions  []Action
+	Decision Decision
+	// WakeAt is when to send a Tick, if nothing else has happened by then.
+	WakeAt mono.Instant
+}
+
+// New returns a node as its agent starts, with what it last saved.
+func New(opts Options, memory Memory, now mono.Instant) *Node {
+	n := &Node{opts: opts, slotName: pgstate.SlotName(opts.Name), startedAt: now, now: now, deadline: -1}
+	n.memory.Memory, n.memory.durable = memory, memory
+	n.store.settings = cluster.DefaultSettings()
+	n.store.knownAt = now
+	// An earlier run may have promised the moment before it ended.
+	n.follower.promisedUntil = now.Add(memory.LongestPromise)
+	n.meetMembers()
+	return n
+}
+
+// stallLimit is a gap between steps that only a stalled agent would see.
+const stallLimit = 1500 * time.Millisecond
+
+// Step takes in one event and decides what to do about the state that results.
+func (n *Node) Step(now mono.Instant, event Event) Output {
+	if now.Sub(n.now) > stallLimit {
+		n.forgiveStall(now)
+	}
+	n.now = now
+	n.turn++
+	n.out = Output{Actions: n.out.Actions[:0], WakeAt: now.Add(idleProbeInterval)}
+	if n.exit != nil && n.exit.done {
+		n.out.Decision = steady("exiting")
+		return n.out
+	}
+
+	event.applyTo(n)
+	n.out.Decision = n.decide()
+	if n.exit != nil && n.exit.done {
+		return n.out
+	}
+	n.armGuard()
+	n.sendWrite()
+	n.answerSwitchover()
+	n.sendReports()
+	n.saveMemory()
+	n.tendSlots()
+	n.probe()
+	return n.out
+}
+
+// forgiveStall keeps the agent from blaming others for its own absence.
+// Deadlines and promises are not touched: they run whoever stalls.
+func (n *Node) forgiveStall(now mono.Instant) {
+	n.server.answeredAt = now
+	n.follower.lag.movedAt = now
+	for _, p := range n.peers {
+		if n.now.Sub(p.heardAt) < n.timeout() {
+			p.heardAt = now
+		}
+	}
+	if n.lead != nil {
+		n.lead.aliveAt = now
+	}
+}
+
+func (Tick) applyTo(*Node) {}
+
+func (n *Node) do(action Action) { n.out.Actions = append(n.out.Actions, action) }
+
+// before reports whether t is still ahead, and if so asks to be woken then.
+func (n *Node) before(t mono.Instant) bool {
+	if n.now >= t {
+		return false
+	}
+	n.out.WakeAt = min(n.out.WakeAt, t)
+	return true
+}
+
+// within reports whether less than d has passed since t. Zero means never.
+func (n *Node) within(d time.Duration, t mono.Instant) bool { return t != 0 && n.before(t.Add(d)) }
+
+func (n *Node) self() cluster.Voter {
+	return cluster.Voter{Name: n.opts.Name, DataID: n.server.data.ID}
+}
+
+func (n *Node) timeout() time.Duration { return n.store.settings.FailoverTimeout }
+
+// beat is the time between heartbeats.
+func (n *Node) beat() time.Duration { return min(n.timeout()/8, idleProbeInterval) }
+
+// A retry spaces out attempts at something that keeps failing.
+type retry struct {
+	failures int
+	at       mono.Instant
+	err      error
+}
+
+func (r *retry) record(now mono.Instant, err error, first, longest time.Duration) {
+	if err == nil {
+		*r = retry{}
+		return
+	}
+	r.at, r.err = now.Add(min(first<<min(r.failures, 16), longest)), err
+	r.failures++
+}

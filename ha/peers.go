@@ -1,0 +1,204 @@
+package ha
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/pgbaton/pgbaton/internal/clock/mono"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+)
+
+// A peer is another member, as this node knows it.
+type peer struct {
+	cluster.Address
+	report  *Report
+	heardAt mono.Instant
+	// presentAt is when it last had a member key or was heard.
+	presentAt mono.Instant
+	// due says that it should be sent a report in this step.
+	due bool
+	// standbyState is kept by a leader.
+	standbyState
+}
+
+// recent returns the peer's report, unless it has been silent for too long.
+func (p *peer) recent(n *Node) *Report {
+	if p == nil || !n.within(n.timeout(), p.heardAt) {
+		return nil
+	}
+	return p.report
+}
+
+func (n *Node) peer(name string) *peer {
+	for _, p := range n.peers {
+		if p.Name == name {
+			return p
+		}
+	}
+	return nil
+}
+
+func (n *Node) meet(address cluster.Address) *peer {
+	at, found := slices.BinarySearchFunc(n.peers, address.Name, func(p *peer, name string) int {
+		return cmp.Compare(p.Name, name)
+	})
+	if !found {
+		n.peers = slices.Insert(n.peers, at, &peer{Address: address, presentAt: n.now, due: true})
+	}
+	return n.peers[at]
+}
+
+// meetMembers brings the peers in line with the record and the member keys.
+func (n *Node) meetMembers() {
+	var recorded []cluster.Address
+	if n.memory.Record != nil {
+		recorded = n.memory.Record.Members
+	}
+	for _, member := range recorded {
+		if member.Name != n.opts.Name {
+			if p := n.meet(member); p.report == nil {
+				p.Address = member
+			}
+		}
+	}
+	if n.store.view == nil {
+		return
+	}
+	for i := range n.store.view.Members {
+		if member := &n.store.view.Members[i]; member.Name != n.opts.Name && member.Agent != nil {
+			p := n.meet(cluster.Address{Name: member.Name})
+			p.APIURL, p.presentAt = member.APIURL, n.now
+		}
+	}
+	n.peers = slices.DeleteFunc(n.peers, func(p *peer) bool {
+		return n.now.Sub(p.presentAt) > n.store.settings.TTL && !names(recorded, p.Name)
+	})
+}
+
+func names(members []cluster.Address, name string) bool {
+	return slices.ContainsFunc(members, func(a cluster.Address) bool { return a.Name == name })
+}
+
+// Peers returns the members that the node may send reports to.
+func (n *Node) Peers() []cluster.Address {
+	addresses := make([]cluster.Address, len(n.peers))
+	for i, p := range n.peers {
+		addresses[i] = p.Address
+	}
+	return addresses
+}
+
+func (e Heard) applyTo(n *Node) {
+	report := e.Report
+	if report.From.Name == n.opts.Name || report.From.Name == "" || n.store.view == nil {
+		return
+	}
+	p := n.meet(cluster.Address{Name: report.From.Name, APIURL: report.APIURL})
+	last := p.report
+	if last != nil && last.Run == report.Run && last.Seq >= report.Seq {
+		return
+	}
+	p.report, p.heardAt, p.presentAt, p.APIURL = report, n.now, n.now, report.APIURL
+	data := &n.server.data
+	if record := report.Record; record != nil && n.server.described &&
+		(data.Condition != pgstate.Intact || n.memory.Unborn || data.SystemID == record.SystemID) {
+		n.adopt(record)
+	}
+	if last == nil || last.Run != report.Run {
+		p.due = true
+	}
+	switch {
+	case n.lead != nil:
+		n.hearAsLeader(p, last)
+	case report.Heartbeat != nil:
+		p.due = true
+		n.hearHeartbeat(report)
+	}
+}
+
+// outbox is what was last told to the peers.
+type outbox struct {
+	seq    uint64
+	stance Stance
+	notice Notice
+	allAt  mono.Instant
+	// heartbeat is reused from step to step, and copied for sending.
+	heartbeat Heartbeat
+}
+
+func (n *Node) stance() Stance {
+	f, s := &n.follower, &n.server
+	stance := Stance{Leaving: n.exit != nil && !n.exit.keepPostgres}
+	record := n.memory.Record
+	if record == nil {
+		return stance
+	}
+	stance.Generation = record.Generation
+	if n.lead != nil {
+		return stance
+	}
+	stance.Following = f.following
+	stance.Streaming = s.seen.Streaming && s.setupTurn != 0 && s.setup.Upstream.Name == record.Leader.Name
+	stance.Unfit = s.looked && (!s.running || s.seen.State == pgstate.Starting) || f.stuck
+	stance.NeedsRepair = f.needsRepair
+	stance.Lost = n.lostTheLeader()
+	stance.Detached = n.memory.VotedUnder >= record.Generation
+	stance.Vote = n.vote()
+	stance.SeesRollback = n.etcdWasRolledBack() && n.store.write == nil
+	return stance
+}
+
+// sendReports speaks to everyone while leading or leaderless, and otherwise
+// only to the leader: in answer to it, and when there is news.
+func (n *Node) sendReports() {
+	box, record := &n.outbox, n.memory.Record
+	if record == nil || n.store.view == nil || !n.server.looked {
+		return
+	}
+	stance, heartbeat := n.stance(), n.heartbeat()
+	news := stance != box.stance || heartbeat != nil && heartbeat.Notice != box.notice
+	toAll := heartbeat != nil || stance.Lost || stance.SeesRollback || n.store.view.Version.Leader == 0 ||
+		box.stance.Lost || n.etcdWasRolledBack()
+	if toAll = toAll && (news || !n.within(n.beat(), box.allAt)); toAll {
+		box.allAt = n.now
+		n.before(n.now.Add(n.beat()))
+	}
+	box.stance = stance
+	if heartbeat != nil {
+		box.notice = heartbeat.Notice
+	}
+	for _, p := range n.peers {
+		if toAll || p.due || news && p.Name == record.Leader.Name {
+			n.do(Send{p.Address, n.reportTo(p, stance, heartbeat)})
+		}
+		p.due = false
+	}
+}
+
+func (n *Node) reportTo(p *peer, stance Stance, heartbeat *Heartbeat) *Report {
+	n.outbox.seq++
+	seen, f := &n.server.seen, &n.follower
+	report := &Report{
+		From: n.self(), APIURL: n.opts.APIURL, ConnURL: n.opts.ConnURL,
+		Run: n.opts.Run, Seq: n.outbox.seq, Tags: n.opts.Tags, Stance: stance,
+		Promise:  f.promise,
+		Received: seen.Received, Replayed: seen.Replayed, Behind: f.lag.behind, LeaderFlushed: f.lag.leader,
+	}
+	if seen.State != pgstate.Standby {
+		report.Received, report.Replayed = 0, 0
+	}
+	if p.report == nil || p.report.Generation < stance.Generation {
+		report.Record = n.memory.Record
+	}
+	if heartbeat != nil {
+		own := *heartbeat
+		own.Slots = n.slotsForStandbys()
+		own.HasSlot = slices.Contains(n.slots.kept, p.Name)
+		if p.report == nil || p.report.Following != n.term() {
+			own.History = n.server.data.History
+		}
+		report.Heartbeat = &own
+	}
+	return report
+}

@@ -1,0 +1,217 @@
+package ha
+
+import (
+	"errors"
+	"time"
+
+	"github.com/pgbaton/pgbaton/internal/clock/mono"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+)
+
+// serverState is what the node knows of its PostgreSQL.
+type serverState struct {
+	looked bool
+	seen   pgstate.Observation
+	// running and promoted err on the safe side: each is set when asked for,
+	// and cleared only once the server is seen to have stopped.
+	running, promoted bool
+	// answeredAt is when it was last seen to be anything but Silent.
+	answeredAt mono.Instant
+
+	// data is current if described. Its creators are filled in.
+	data        pgstate.Data
+	described   bool
+	describedAt mono.Instant
+	// drained says that data.End is final.
+	drained bool
+
+	// setup is in force if setupTurn, the turn that it was applied in, is not zero.
+	setup     pgstate.Setup
+	setupTurn uint64
+
+	// exits counts the server's recent unasked-for exits, and crashes those
+	// among them that may be the data's fault.
+	exits     retry
+	crashes   int
+	startedAt mono.Instant
+
+	jobState
+	checkpointState
+
+	// A probe begun before changed.turn shows a server that is no more.
+	probing, changed moment
+	probedAt         mono.Instant
+	// hurried says that a rule is waiting on the next probe.
+	hurried bool
+}
+
+func (s *serverState) mayBePrimary() bool {
+	return s.running && (s.promoted || !s.data.Standby && s.seen.State != pgstate.Standby)
+}
+
+func (s *serverState) has(setup pgstate.Setup) bool { return s.setupTurn != 0 && s.setup == setup }
+
+const (
+	idleProbeInterval    = 500 * time.Millisecond
+	hurriedProbeInterval = 2 * time.Millisecond
+	// stableUptime is how long a server must run for earlier exits to be forgotten.
+	stableUptime = 10 * time.Second
+)
+
+// hurry asks for quick probes, since PostgreSQL announces none of its changes.
+func (n *Node) hurry() { n.server.hurried = true }
+
+// probeNow asks for a probe, and for quick ones again if a rule is waiting.
+func (n *Node) probeNow() { n.server.probedAt, n.server.changed.at = 0, n.now }
+
+func (n *Node) probe() {
+	s := &n.server
+	interval := idleProbeInterval
+	if n.lead != nil {
+		interval = n.beat()
+	}
+	if s.hurried {
+		// Slow down as the wait grows, so as never to add more than a fraction to it.
+		interval = min(interval, max(hurriedProbeInterval, s.probedAt.Sub(s.changed.at)/6))
+	}
+	s.hurried = false
+	if s.probing.turn != 0 || s.job != nil && blindsProbes(s.job) || n.within(interval, s.probedAt) {
+		return
+	}
+	s.probing, s.probedAt = moment{n.turn, n.now}, n.now
+	n.do(Probe{})
+}
+
+func (Exited) applyTo(n *Node) { n.probeNow() }
+
+func (e Probed) applyTo(n *Node) {
+	s := &n.server
+	current := s.probing.turn >= s.changed.turn
+	s.probing = moment{}
+	if current {
+		n.observe(&e.Observation)
+	} else {
+		s.probedAt = 0
+	}
+}
+
+func (n *Node) observe(seen *pgstate.Observation) {
+	s := &n.server
+	running := seen.State != pgstate.Stopped
+	if running != s.running || seen.DataLost || !s.looked {
+		if !running && s.running {
+			n.noteExit(seen)
+		} else if running && !s.running && s.looked {
+			s.startedAt = n.now // by something else
+		}
+		s.described, s.drained, s.promoted, s.setupTurn = false, false, false, 0
+	}
+	if seen.State != pgstate.Silent || !s.looked {
+		s.answeredAt = n.now
+	}
+	if seen.State == pgstate.Primary {
+		s.promoted, s.drained = true, false
+	}
+	s.looked, s.running, s.seen = true, running, *seen
+	if n.lead != nil {
+		n.observeAsLeader(seen)
+	} else {
+		n.observeAsStandby(seen)
+	}
+}
+
+// noteExit slows down the restarts of a server that keeps exiting by itself.
+func (n *Node) noteExit(seen *pgstate.Observation) {
+	s := &n.server
+	if _, asked := s.job.(Stop); asked {
+		return
+	}
+	if n.now.Sub(s.startedAt) > stableUptime {
+		s.exits, s.crashes = retry{}, 0
+		return
+	}
+	if seen.ChildCrashed {
+		s.crashes++
+	}
+	s.exits.record(n.now, errors.New(seen.Detail), 100*time.Millisecond, 5*time.Second)
+}
+
+// learnData takes in a description of the data directory.
+func (n *Node) learnData(data pgstate.Data) {
+	m := &n.memory
+	if data.Condition == pgstate.Intact {
+		if data.ID != m.DataID {
+			m.DataID, m.Lineage = data.ID, n.follower.clonedFrom
+			n.follower.clonedFrom = nil
+		}
+		data.History = data.History.WithCreators(m.Lineage)
+		if !data.Standby && len(data.History) > 0 {
+			// A primary's newest timeline is its own work, whatever was expected.
+			data.History[len(data.History)-1].Creator = data.ID
+			m.Lineage = data.History
+		}
+	}
+	if data.ID != n.server.data.ID || data.Condition != pgstate.Intact {
+		n.follower.following, n.ballot = 0, ballot{}
+	}
+	n.server.data, n.server.described, n.server.describedAt = data, true, n.now
+}
+
+// start launches PostgreSQL, no sooner than its recent exits allow.
+func (n *Node) start(job Start, why Decision) Decision {
+	exits := &n.server.exits
+	if exits.failures > 1 {
+		why = troubled("PostgreSQL keeps exiting (%v): see its log; starting it again", exits.err)
+	}
+	if n.before(exits.at) {
+		return why
+	}
+	if wait := n.rememberBefore(why); wait.made() {
+		return wait
+	}
+	return n.run(job, why)
+}
+
+// awaitAnswer is the wait for a server that runs but takes no queries.
+func (n *Node) awaitAnswer() Decision {
+	s := &n.server
+	n.hurry()
+	switch {
+	case s.exits.failures > 1:
+		return troubled("PostgreSQL keeps exiting (%v): see its log; starting it again", s.exits.err)
+	case s.seen.State == pgstate.Refusing:
+		return troubled("PostgreSQL turns the agent away: %s", s.seen.Detail)
+	case s.seen.State == pgstate.Silent && n.now.Sub(s.answeredAt) > n.timeout():
+		return troubled("PostgreSQL does not answer")
+	}
+	return busy("waiting for PostgreSQL to accept connections")
+}
+
+// checkpointState tracks forced checkpoints by the turn that they began in.
+type checkpointState struct {
+	checkpointing, checkpointed uint64
+	checkpointRetry             retry
+}
+
+// checkpointedSince reports whether a checkpoint that began in or after a turn
+// has finished, and if not sees to one.
+func (n *Node) checkpointedSince(turn uint64) bool {
+	s := &n.server
+	if s.checkpointed >= turn {
+		return true
+	}
+	if s.checkpointing == 0 && !n.before(s.checkpointRetry.at) {
+		s.checkpointing = n.turn
+		n.do(Checkpoint{})
+	}
+	return false
+}
+
+func (e Checkpointed) applyTo(n *Node) {
+	s := &n.server
+	if e.Err == nil {
+		s.checkpointed = s.checkpointing
+	}
+	s.checkpointing = 0
+	s.checkpointRetry.record(n.now, e.Err, 50*time.Millisecond, 2*time.Second)
+}

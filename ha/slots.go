@@ -1,0 +1,112 @@
+package ha
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pgbaton/pgbaton/internal/clock/mono"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/wal"
+)
+
+// slotState is how far the members' slots on this node have been seen to.
+type slotState struct {
+	kept    []string
+	tending bool
+	drop    []string
+	// The rest describes the last time.
+	at         mono.Instant
+	generation uint64
+	position   wal.LSN
+	startedAt  mono.Instant
+	complete   bool
+}
+
+const (
+	busySlotInterval = time.Second
+	idleSlotInterval = 10 * time.Second
+)
+
+// slotsForStandbys lists every member's slot. A member needs WAL from its
+// replay position, which is where a record that it holds only in part begins.
+func (n *Node) slotsForStandbys() []pgstate.Slot {
+	l := n.lead
+	if !n.store.settings.UseSlots {
+		return nil
+	}
+	slots := make([]pgstate.Slot, 0, len(l.record.Members))
+	for _, member := range l.record.Members {
+		slot := pgstate.Slot{Member: member.Name, Needs: l.flushed}
+		if p := n.peer(member.Name); p != nil {
+			slot.Needs, slot.Absent = p.needs, !n.within(n.store.settings.TTL, max(p.heardAt, l.since))
+		}
+		slots = append(slots, slot)
+	}
+	return slots
+}
+
+// tendSlots keeps a slot for every other member on every node, so that
+// whichever is promoted still has the WAL that the rest need.
+func (n *Node) tendSlots() {
+	t, s, record := &n.slots, &n.server, n.memory.Record
+	leading := n.lead != nil && n.lead.servingTurn != 0 && n.lead.ending == nil && s.seen.State == pgstate.Primary
+	following := n.lead == nil && n.follower.heartbeat != nil && n.follower.following == n.term() && s.seen.State == pgstate.Standby
+	if !s.running {
+		t.kept = nil
+	}
+	if t.tending || s.job != nil || !leading && !following {
+		return
+	}
+	position := max(s.seen.Flushed, s.seen.Replayed)
+	interval := idleSlotInterval
+	switch {
+	case t.generation != record.Generation || t.startedAt != s.startedAt:
+		interval = 0
+	case t.position != position || !t.complete:
+		interval = busySlotInterval
+	}
+	if n.within(interval, t.at) {
+		return
+	}
+	var all []pgstate.Slot
+	if leading {
+		all = n.slotsForStandbys()
+	} else {
+		all = n.follower.heartbeat.Heartbeat.Slots
+	}
+	keep := slices.DeleteFunc(slices.Clone(all), func(slot pgstate.Slot) bool { return slot.Member == n.opts.Name })
+	t.drop = nil
+	for _, name := range n.memory.Slots {
+		if !n.paused() && (!n.store.settings.UseSlots || !names(record.Members, name)) {
+			t.drop = append(t.drop, name)
+		}
+	}
+	n.rememberSlots(record.Members)
+	t.tending, t.at, t.generation, t.position, t.startedAt = true, n.now, record.Generation, position, s.startedAt
+	n.do(TendSlots{Keep: keep, Drop: t.drop})
+}
+
+func (n *Node) rememberSlots(members []cluster.Address) {
+	for _, member := range members {
+		if n.store.settings.UseSlots && member.Name != n.opts.Name && !slices.Contains(n.memory.Slots, member.Name) {
+			n.memory.Slots = append(slices.Clip(n.memory.Slots), member.Name)
+		}
+	}
+}
+
+func (e SlotsTended) applyTo(n *Node) {
+	t := &n.slots
+	t.tending = false
+	t.complete = e.Err == nil && (len(e.Kept) == len(n.memory.Record.Members)-1 || !n.store.settings.UseSlots)
+	if e.Err != nil {
+		return
+	}
+	for _, p := range n.peers {
+		p.due = p.due || n.lead != nil && slices.Contains(e.Kept, p.Name) && !slices.Contains(t.kept, p.Name)
+	}
+	t.kept = e.Kept
+	if len(t.drop) > 0 {
+		n.memory.Slots = slices.DeleteFunc(slices.Clone(n.memory.Slots), func(name string) bool { return slices.Contains(t.drop, name) })
+	}
+}
