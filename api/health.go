@@ -58,8 +58,7 @@ func isReplica(p probe) bool {
 	if p.query.Has("replication_state") && p.query.Get("replication_state") != p.Member.ReplicationState {
 		return false
 	}
-	noLoadBalance, _ := p.Member.Tags["noloadbalance"].(bool)
-	return p.Status.Readable && !noLoadBalance && p.hasTags()
+	return p.Status.Readable && p.hasTags()
 }
 
 func isReplicaAs(role Role) check {

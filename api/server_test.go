@@ -25,6 +25,7 @@ type fakeNode struct {
 	answer     ha.Answer
 	url        string
 	handler    http.Handler
+	heard      chan int
 }
 
 func (n *fakeNode) Snapshot() *Snapshot                          { return &n.snapshot }
@@ -37,8 +38,8 @@ func newPair(t *testing.T) (a, b *fakeNode) {
 		Mode: cluster.SyncQuorum, Quorum: cluster.NewQuorum([]cluster.Voter{{Name: "b"}}, 1),
 	}}
 	start := func(member cluster.Member, status ha.Status) *fakeNode {
-		n := &fakeNode{credential: SecretCredential("s"), answer: ha.Answer{Leader: "b"}}
-		n.handler = NewServer(n, peer.Receiver(func(*int) {}), hclog.NewNullLogger()).Handler
+		n := &fakeNode{credential: SecretCredential("s"), answer: ha.Answer{Leader: "b"}, heard: make(chan int, 9)}
+		n.handler = NewServer(n, peer.Receiver(func(m *int) { n.heard <- *m }), hclog.NewNullLogger()).Handler
 		server := httptest.NewServer(n.handler)
 		t.Cleanup(server.Close)
 		n.url, member.APIURL, status.State = server.URL, server.URL+"/patroni", cluster.StateRunning
@@ -155,5 +156,18 @@ func TestPeerStreamNeedsTheCredential(t *testing.T) {
 	a.handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, peer.Path, nil))
 	if w.Code != 401 || !strings.Contains(w.Body.String(), "pgbaton/secret") {
 		t.Errorf("got %d %s", w.Code, w.Body)
+	}
+	sender := peer.NewSender[int](a.Credential, hclog.NewNullLogger())
+	defer sender.Close()
+	for want := range 3 {
+		sender.Send(cluster.Address{Name: "a", APIURL: a.url}, &want)
+		select {
+		case got := <-a.heard:
+			if got != want {
+				t.Fatalf("heard %d, want %d", got, want)
+			}
+		case <-time.After(20 * time.Second):
+			t.Fatal("heard nothing")
+		}
 	}
 }
