@@ -1,0 +1,75 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Cut makes packets between the host and the peers vanish, until Reconnect.
+func (h *Host) Cut(ctx context.Context, peers ...*Host) error {
+	h.note("cutting off from %v", peers)
+	addresses := make([]string, len(peers))
+	for i, peer := range peers {
+		addresses[i] = peer.IP
+	}
+	rules := fmt.Sprintf(`table ip cut {
+	chain incoming { type filter hook input priority 0; ip saddr { %[1]s } drop; }
+	chain outgoing { type filter hook output priority 0; ip daddr { %[1]s } drop; }
+}
+`, strings.Join(addresses, ", "))
+	return h.configureNetwork(ctx, rules, "nft", "-f", "-")
+}
+
+// Isolate cuts the host off from all others. Clients still reach it.
+func (h *Host) Isolate(ctx context.Context) error { return h.Cut(ctx, without(h.lab.Hosts, h)...) }
+
+func (h *Host) unplug(ctx context.Context) error {
+	return h.Cut(ctx, append(without(h.lab.Hosts, h), h.lab.Clients)...)
+}
+
+// Reconnect undoes every Cut of the host.
+func (h *Host) Reconnect(ctx context.Context) error {
+	h.note("reconnecting")
+	return h.configureNetwork(ctx, "table ip cut\ndelete table ip cut\n", "nft", "-f", "-")
+}
+
+// Lose ends everything on the host without a packet to tell of it.
+func (h *Host) Lose(ctx context.Context) error {
+	if err := h.unplug(ctx); err != nil {
+		return err
+	}
+	return h.Kill(Everything)
+}
+
+// Suspend freezes the host like a paused virtual machine, whose kernel answers
+// no packet either.
+func (h *Host) Suspend(ctx context.Context) error {
+	if err := h.unplug(ctx); err != nil {
+		return err
+	}
+	return h.Freeze(Everything)
+}
+
+// Mend undoes any fault: it reconnects and thaws the host, and starts its etcd
+// member and its agent if they are not running. After Lose, that is a boot.
+func (h *Host) Mend(ctx context.Context) error {
+	return errors.Join(h.Reconnect(ctx), h.Thaw(), h.StartEtcd(), h.StartAgent())
+}
+
+// DivergedTables is a query that counts the tables that CrashDiverged made.
+const DivergedTables = "SELECT count(*) FROM pg_class WHERE relname = 'diverged'"
+
+// CrashDiverged has a primary commit a table that no standby receives, run any
+// further statements likewise, and then lose its agent, guard and PostgreSQL.
+func (h *Host) CrashDiverged(ctx context.Context, statements ...string) error {
+	if err := h.Freeze(Backend("walsender")); err != nil {
+		return err
+	}
+	first := []string{"SET synchronous_commit = local", "CREATE TABLE diverged AS SELECT generate_series(1, 1000) AS n"}
+	if _, err := h.SQL(ctx, append(first, statements...)...); err != nil {
+		return err
+	}
+	return h.Kill(Agent, Guard, PostgreSQL)
+}
