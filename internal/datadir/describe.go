@@ -1,0 +1,163 @@
+package datadir
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+
+	"github.com/pgbaton/pgbaton/internal/pgbin"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/wal"
+)
+
+const (
+	// idName is in both the data directory and the state directory.
+	idName      = "pgbaton.id"
+	controlName = "global/pg_control"
+	// StandbySignal makes PostgreSQL start as a standby.
+	StandbySignal = "standby.signal"
+)
+
+// An identity is what stays the same for as long as the data is the same data.
+type identity struct {
+	id, systemID string
+	controlFile  fs.FileInfo
+}
+
+// Describe returns what can be known while the server runs. It starts a
+// program only the first time that it meets a directory.
+func (d *Dir) Describe(ctx context.Context) (pgstate.Data, error) {
+	d.describing.Lock()
+	defer d.describing.Unlock()
+
+	data := pgstate.Data{HasOld: d.hasOld()}
+	names, err := dataEntries(d.path)
+	if err != nil {
+		return pgstate.Data{}, err
+	}
+	if len(names) == 0 && !exists(d.inState(workName)) {
+		d.remember(nil)
+		return data, nil
+	}
+	if d.broken() {
+		d.remember(nil)
+		data.Condition = pgstate.Broken
+		data.ID, err = loadID(d.inState(idName))
+		return data, err
+	}
+	known, err := d.identify(ctx)
+	if err != nil {
+		return pgstate.Data{}, err
+	}
+	data.Condition, data.ID, data.SystemID = pgstate.Intact, known.id, known.systemID
+	data.Standby = exists(d.inData(StandbySignal))
+	data.History, err = NewestHistory(d.WALDir())
+	return data, err
+}
+
+// Inspect returns all that can be known of a stopped server.
+func (d *Dir) Inspect(ctx context.Context) (pgstate.Data, error) {
+	data, err := d.Describe(ctx)
+	if err != nil || data.Condition != pgstate.Intact {
+		return data, err
+	}
+	control, err := d.bin.ControlData(ctx, d.path)
+	if err != nil {
+		return pgstate.Data{}, err
+	}
+	data.Clean, data.Restoring = control.Clean(), exists(d.inData("backup_label"))
+	if data.End, err = d.endOfWAL(ctx, control, data.History); err != nil {
+		return pgstate.Data{}, err
+	}
+	data.Applied = data.End
+	if control.State == pgbin.ShutDownInRecovery && !data.Restoring && control.MinRecovery != (wal.Position{}) {
+		data.Applied = control.MinRecovery
+	}
+	data.Torn, err = d.Torn(ctx, data.End)
+	return data, err
+}
+
+// Lost reports whether the directory last described as Intact has since been
+// emptied, unmounted or swapped by someone else.
+func (d *Dir) Lost() bool {
+	known := d.recall()
+	// One of our own changes forgets the identity before it touches anything.
+	return known != nil && d.differsFrom(known) && d.recall() == known
+}
+
+// differsFrom does not take a failing disk or a lack of descriptors for a swap.
+func (d *Dir) differsFrom(known *identity) bool {
+	controlFile, err := os.Stat(d.inData(controlName))
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	id, err := loadID(d.inData(idName))
+	return !os.SameFile(controlFile, known.controlFile) || (err == nil && id != known.id)
+}
+
+func (d *Dir) identify(ctx context.Context) (*identity, error) {
+	if known := d.recall(); known != nil && !d.differsFrom(known) {
+		return known, nil
+	}
+	if err := d.checkContent(); err != nil {
+		return nil, err
+	}
+	control, err := d.bin.ControlData(ctx, d.path)
+	if err != nil {
+		return nil, err
+	}
+	known := &identity{systemID: control.SystemID}
+	if known.controlFile, err = os.Stat(d.inData(controlName)); err != nil {
+		return nil, err
+	}
+	if known.id, err = d.settleID(); err != nil {
+		return nil, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.known, d.geometry = known, Geometry{SegmentSize: control.SegmentSize, PageSize: control.WALPageSize}
+	return known, nil
+}
+
+// settleID returns the directory's ID, which is new unless both copies agree.
+func (d *Dir) settleID() (string, error) {
+	inData, dataErr := loadID(d.inData(idName))
+	inState, stateErr := loadID(d.inState(idName))
+	if err := errors.Join(dataErr, stateErr); err != nil {
+		return "", err
+	}
+	if inData != "" && inData == inState {
+		return inData, nil
+	}
+	id := rand.Text()
+	d.log.Info("the data directory gets a new identity", "id", id)
+	return id, errors.Join(store(d.inData(idName), id), store(d.inState(idName), id))
+}
+
+// loadID takes a garbled ID for a missing one: a new identity is always safe.
+func loadID(path string) (string, error) {
+	id, err := load[string](path)
+	if errors.Is(err, errGarbled) {
+		return "", nil
+	}
+	return id, err
+}
+
+func (d *Dir) checkFormat() error {
+	_, err := loadID(d.inState(idName))
+	return err
+}
+
+func (d *Dir) recall() *identity {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.known
+}
+
+func (d *Dir) remember(known *identity) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.known = known
+}

@@ -1,0 +1,270 @@
+package datadir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Entries of the state directory. The first three also appear beside each
+// tablespace and separate WAL directory.
+const (
+	stagingName = "staging"
+	oldName     = "old"
+	trashName   = "trash"
+	planName    = "move.json"
+	sidesName   = "outside.json"
+)
+
+// WALLink is the key of a separate WAL directory in Links.
+const WALLink = "pg_wal"
+
+// Links are the parts of the data that live elsewhere. They map a symbolic link
+// in the data directory, such as pg_tblspc/16384, to the directory it stands for.
+type Links map[string]string
+
+// Links returns the present tablespaces and separate WAL directory.
+func (d *Dir) Links() (Links, error) {
+	spaces, err := dataEntries(d.inData("pg_tblspc"))
+	if err != nil {
+		return nil, err
+	}
+	names := []string{WALLink}
+	for _, oid := range spaces {
+		names = append(names, filepath.Join("pg_tblspc", oid))
+	}
+	links := Links{}
+	for _, name := range names {
+		if info, err := os.Lstat(d.inData(name)); err != nil || info.Mode()&os.ModeSymlink == 0 {
+			continue
+		}
+		target, err := filepath.EvalSymlinks(d.inData(name))
+		if err == nil {
+			links[name] = target
+		} else if ignoreMissing(err) != nil {
+			return nil, err
+		}
+	}
+	return links, nil
+}
+
+// Create has build fill an empty directory, durably, and installs the result
+// under a new identity. A crash leaves the data directory Empty or whole.
+func (d *Dir) Create(ctx context.Context, build func(emptyDir string) error) error {
+	if names, err := dataEntries(d.path); err != nil {
+		return err
+	} else if len(names) > 0 {
+		return fmt.Errorf("cannot create a cluster in %s: it is not empty", d.path)
+	}
+	return d.Replace(ctx, nil, func(emptyDir string, _ Links) error { return build(emptyDir) })
+}
+
+// Replace is Create for a directory that may hold data, which is kept until
+// DiscardOld. For each of links, build gets an empty directory to fill instead.
+// If build fails, nothing has changed.
+func (d *Dir) Replace(ctx context.Context, links Links, build func(emptyDir string, staged Links) error) (err error) {
+	if err := d.resume(); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.resume()) }()
+
+	staging := d.inState(stagingName)
+	if err := makeDir(staging); err != nil {
+		return err
+	}
+	staged, err := d.stageLinks(links)
+	if err != nil {
+		return err
+	}
+	if err := inOrder(func() error { return build(staging, staged) }, ctx.Err); err != nil {
+		return err
+	}
+	// A copy brings its source's ID along. With none, it gets a new one.
+	if err := removeDurably(filepath.Join(staging, idName)); err != nil {
+		return err
+	}
+	if err := d.adoptMode(staging); err != nil {
+		return err
+	}
+
+	// Older data that is still kept may be the only copy of something, whereas
+	// the present data is then a clone that never streamed.
+	aside := oldName
+	if d.hasOld() {
+		aside = trashName
+	}
+	p, err := d.planRemoval(aside)
+	if err != nil {
+		return err
+	}
+	if len(p.Moves) > 0 && aside == oldName {
+		d.log.Info("keeping the old data until the new copy streams", "path", d.inState(oldName))
+	}
+	err = p.moveAll(staging, d.path, "")
+	for name, dir := range links {
+		err = errors.Join(err, p.moveAll(staged[name], dir, ""))
+		p.Links[d.inData(name)] = dir
+	}
+	if err != nil {
+		return err
+	}
+	return d.commit(p)
+}
+
+// Remove deletes the present data, leaving the directory Empty.
+func (d *Dir) Remove() error {
+	p, err := d.planRemoval(trashName)
+	if err != nil {
+		return err
+	}
+	return inOrder(func() error { return d.commit(p) }, d.resume)
+}
+
+// DiscardOld deletes the data that Replace kept.
+func (d *Dir) DiscardOld() error {
+	if err := d.resume(); err != nil {
+		return err
+	}
+	sides, err := d.sides()
+	if err != nil {
+		return err
+	}
+	var p plan
+	for _, side := range sides {
+		p.Moves = append(p.Moves, move{filepath.Join(side, oldName), filepath.Join(side, trashName)})
+	}
+	return inOrder(func() error { return store(d.inState(planName), p) }, d.resume)
+}
+
+func (d *Dir) hasOld() bool { return exists(d.inState(oldName)) }
+
+// adoptMode gives the data directory permissions that PostgreSQL accepts.
+func (d *Dir) adoptMode(staging string) error {
+	info, err := os.Stat(staging)
+	if err != nil {
+		return err
+	}
+	return inOrder(func() error { return makeDir(d.path) }, func() error { return os.Chmod(d.path, info.Mode().Perm()) })
+}
+
+// commit records a plan for resume to carry out.
+func (d *Dir) commit(p plan) error {
+	d.remember(nil)
+	return store(d.inState(planName), p)
+}
+
+// planRemoval moves the present data into directories called aside.
+func (d *Dir) planRemoval(aside string) (plan, error) {
+	p := plan{Links: map[string]string{}}
+	links, err := d.Links()
+	if err != nil {
+		return p, err
+	}
+	if err := p.moveAll(d.path, d.inState(aside), ""); err != nil {
+		return p, err
+	}
+	if d.broken() {
+		marker := move{d.inData(brokenName), filepath.Join(d.inState(aside), brokenName)}
+		p.Moves = append(p.Moves, marker)
+	}
+	for name, dir := range links {
+		side, err := d.registerSide(dir)
+		if err != nil {
+			return p, err
+		}
+		if err := p.moveAll(dir, filepath.Join(side, aside), d.ownPrefix(name)); err != nil {
+			return p, err
+		}
+		// Starting the old data must not touch the new.
+		p.Links[filepath.Join(d.inState(aside), name)] = filepath.Join(side, aside)
+	}
+	return p, nil
+}
+
+// ownPrefix tells our entries behind a link: major versions can share a tablespace.
+func (d *Dir) ownPrefix(link string) string {
+	if link == WALLink {
+		return ""
+	}
+	return fmt.Sprintf("PG_%d_", d.major)
+}
+
+func (d *Dir) stageLinks(links Links) (Links, error) {
+	present, err := d.Links()
+	if err != nil {
+		return nil, err
+	}
+	staged := Links{}
+	for name, dir := range links {
+		if err := makeDir(dir); err != nil {
+			return nil, fmt.Errorf("cannot create the directory for %s: %w", name, err)
+		}
+		resolved, resolveErr := filepath.EvalSymlinks(dir)
+		names, listErr := dataEntries(dir)
+		if err := errors.Join(resolveErr, listErr); err != nil {
+			return nil, err
+		}
+		inUse := slices.ContainsFunc(names, func(entry string) bool { return strings.HasPrefix(entry, d.ownPrefix(name)) })
+		if inUse && !slices.Contains(slices.Collect(maps.Values(present)), resolved) {
+			return nil, fmt.Errorf("%s is needed for %s, but holds files that are not this data directory's; "+
+				"empty it, or name another place in postgresql.basebackup (tablespace-mapping, waldir)", dir, name)
+		}
+		side, err := d.registerSide(dir)
+		if err != nil {
+			return nil, err
+		}
+		staged[name] = filepath.Join(side, stagingName)
+		if err := makeDir(staged[name]); err != nil {
+			return nil, err
+		}
+	}
+	return staged, nil
+}
+
+// sides returns the state directory and its likes beside linked directories.
+func (d *Dir) sides() ([]string, error) {
+	outside, err := load[[]string](d.inState(sidesName))
+	return append([]string{d.state}, outside...), err
+}
+
+// registerSide records dir's side directory, so that it is cleaned up after a crash.
+func (d *Dir) registerSide(dir string) (string, error) {
+	side, sideErr := sideDir(dir)
+	sides, listErr := d.sides()
+	if err := errors.Join(sideErr, listErr); err != nil || slices.Contains(sides, side) {
+		return side, err
+	}
+	return side, store(d.inState(sidesName), append(sides[1:], side))
+}
+
+// resume finishes a committed plan, and clears away all that is temporary.
+func (d *Dir) resume() error {
+	p, planErr := load[plan](d.inState(planName))
+	sides, sidesErr := d.sides()
+	if err := errors.Join(planErr, sidesErr); err != nil {
+		return err
+	}
+	err := inOrder(p.carryOut, func() error { return removeDurably(d.inState(planName)) },
+		d.leaveWorkDir, d.restoreStandbySignal)
+	if err != nil {
+		return fmt.Errorf("cannot finish moving the data of %s: %w", d.path, err)
+	}
+	if names, err := dataEntries(d.path); err == nil && len(names) == 0 {
+		// The marker must not condemn whatever comes next.
+		if err := removeDurably(d.inData(brokenName)); err != nil {
+			return err
+		}
+	}
+	for _, side := range sides {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(side, stagingName)), os.RemoveAll(filepath.Join(side, trashName)))
+		if side != d.state {
+			_ = os.Remove(side) // It stays if it holds old data.
+		}
+	}
+	return err
+}
