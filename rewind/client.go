@@ -1,0 +1,132 @@
+package rewind
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/pgbin"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+)
+
+const (
+	queryTimeout = 10 * time.Second
+	// keptLines is how much of a program's output an error quotes.
+	keptLines = 8
+)
+
+// pgxKeywords are those that pgx would not mistake for server parameters.
+var pgxKeywords = []string{
+	"host", "port", "dbname", "user", "options", "connect_timeout",
+	"sslmode", "sslcert", "sslkey", "sslpassword", "sslrootcert", "sslnegotiation", "channel_binding",
+}
+
+// ask runs queries on another member as the rewind role.
+func (r *Repairer) ask(ctx context.Context, from pgstate.Upstream, queries func(context.Context, *pgx.Conn) error) error {
+	role := r.config().Rewind
+	keywords, err := pgbin.Keywords(from.ConnURL, role)
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(keywords, func(key, _ string) bool { return !slices.Contains(pgxKeywords, key) })
+	settings, err := pgx.ParseConfig(pgbin.Conninfo(keywords))
+	if err != nil {
+		// pgx's message quotes the keywords, sslpassword among them.
+		return fmt.Errorf("the connection options of role %s are not usable; check its TLS settings and files", role.Username)
+	}
+	if role.Password != "" {
+		settings.Password = role.Password
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	conn, err := pgx.ConnectConfig(ctx, settings)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	return queries(ctx, conn)
+}
+
+// runClient runs a program that connects to another member, giving it the
+// connection string by conninfoFlag and secrets by its environment.
+func (r *Repairer) runClient(cmd *exec.Cmd, conninfoFlag string, from pgstate.Upstream, role config.Role, out *output) error {
+	keywords, err := pgbin.Keywords(from.ConnURL, role)
+	if err != nil {
+		return err
+	}
+	if role.Password != "" {
+		cmd.Env = append(cmd.Env, "PGPASSWORD="+role.Password)
+	}
+	if passphrase, ok := keywords["sslpassword"]; ok {
+		// libpq has no variable for this one, but reads it from a service file.
+		delete(keywords, "sslpassword")
+		path := filepath.Join(r.dir.StateDir(), "pg_service.conf")
+		if err := os.WriteFile(path, []byte("[pgbaton]\nsslpassword="+passphrase+"\n"), 0o600); err != nil {
+			return err
+		}
+		defer func() { _ = os.Remove(path) }()
+		cmd.Env = append(cmd.Env, "PGSERVICEFILE="+path, "PGSERVICE=pgbaton")
+	}
+	cmd.Args = append(cmd.Args, conninfoFlag+"="+pgbin.Conninfo(keywords))
+	return out.run(cmd)
+}
+
+var progressLine = regexp.MustCompile(`^ *(\d+)/(\d+) kB \(`)
+
+// An output takes what a program prints, line by line.
+type output struct {
+	onProgress func(cluster.Progress)
+	onLine     func(string)
+	partial    []byte
+	lastLines  []string
+}
+
+func (o *output) run(cmd *exec.Cmd) error {
+	cmd.Stdout, cmd.Stderr = o, o
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("%w: %s", err, o)
+	}
+	return nil
+}
+
+func (o *output) Write(chunk []byte) (int, error) {
+	o.partial = append(o.partial, chunk...)
+	for {
+		end := bytes.IndexAny(o.partial, "\r\n")
+		if end < 0 {
+			return len(chunk), nil
+		}
+		o.take(string(o.partial[:end]))
+		o.partial = o.partial[end+1:]
+	}
+}
+
+func (o *output) take(line string) {
+	if match := progressLine.FindStringSubmatch(line); match != nil && o.onProgress != nil {
+		done, _ := strconv.ParseUint(match[1], 10, 54)
+		total, _ := strconv.ParseUint(match[2], 10, 54)
+		o.onProgress(cluster.Progress{Done: done << 10, Total: total << 10})
+		return
+	}
+	if o.onLine != nil {
+		o.onLine(line)
+	}
+	if line = strings.TrimSpace(line); line != "" {
+		o.lastLines = append(o.lastLines[max(0, len(o.lastLines)+1-keptLines):], line)
+	}
+}
+
+func (o *output) String() string { return strings.Join(o.lastLines, "; ") + string(o.partial) }

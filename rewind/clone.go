@@ -1,0 +1,198 @@
+package rewind
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/datadir"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/wal"
+)
+
+var errNoRoom = errors.New("there is no room for the copy")
+
+// Clone replaces the data with a copy of from, and keeps the old data until
+// DiscardOld. If it fails the directory is as it was, unless a
+// remove_data_directory setting let it delete the old data to make room.
+func (r *Repairer) Clone(ctx context.Context, from pgstate.Upstream, afterFailedRewind bool) error {
+	if err := r.dir.RequireStopped(); err != nil {
+		return err
+	}
+	old, err := r.dir.Describe(ctx)
+	if err != nil {
+		r.log.Warn("the old data cannot be read, so its WAL is kept only as long as the rest", "error", err)
+		old = pgstate.Data{Condition: pgstate.Broken}
+	}
+	layout, err := r.planLayout(ctx, from)
+	if err != nil {
+		return fmt.Errorf("cannot clone %s: %w", from.Name, err)
+	}
+	defer r.tendInBackground(ctx)
+
+	err = r.cloneBeside(ctx, from, layout, old)
+	if errors.Is(err, errNoRoom) && old.Condition != pgstate.Empty {
+		cfg := r.config()
+		setting := "remove_data_directory_on_diverged_timelines"
+		if afterFailedRewind {
+			setting = "remove_data_directory_on_rewind_failure"
+		}
+		if allowed := cfg.RemoveOnDivergedTimelines || (afterFailedRewind && cfg.RemoveOnRewindFailure); !allowed {
+			return fmt.Errorf("cannot clone %s: %w; the old data is unchanged: free some space, "+
+				"or set postgresql.%s to have it deleted first", from.Name, err, setting)
+		}
+		r.log.Warn("deleting the old data, as the configuration allows, to make room for the copy")
+		if err := r.saveReplacedWAL(ctx, old, old.History); err != nil {
+			return err
+		}
+		if err = r.dir.Remove(); err == nil {
+			err = r.cloneBeside(ctx, from, layout, pgstate.Data{})
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("cannot clone %s: %w", from.Name, err)
+	}
+	return nil
+}
+
+func (r *Repairer) cloneBeside(ctx context.Context, from pgstate.Upstream, layout layout, old pgstate.Data) error {
+	return r.dir.Replace(ctx, layout.links, func(emptyDir string, staged datadir.Links) error {
+		if err := r.baseBackup(ctx, from, layout, emptyDir, staged); err != nil {
+			return err
+		}
+		if err := datadir.WriteFile(filepath.Join(emptyDir, datadir.StandbySignal), nil, 0o600); err != nil {
+			return err
+		}
+		history, err := datadir.NewestHistory(filepath.Join(emptyDir, "pg_wal"))
+		if err != nil {
+			return err
+		}
+		return r.saveReplacedWAL(ctx, old, history)
+	})
+}
+
+// saveReplacedWAL saves what a source with this history may lack. That of Broken
+// data was saved before the rewind that broke it.
+func (r *Repairer) saveReplacedWAL(ctx context.Context, old pgstate.Data, source wal.History) error {
+	if old.Condition != pgstate.Intact {
+		return nil
+	}
+	tip := old.History.Tip()
+	fork, _ := findFork(old.History, wal.Position{Timeline: tip.Timeline, LSN: math.MaxUint64}, source)
+	if fork.Timeline == tip.Timeline && tip.Timeline > 1 {
+		// History files cannot show that two promotions did not pick this number.
+		fork = wal.Position{Timeline: old.History[max(0, len(old.History)-2)].Timeline, LSN: tip.Begin}
+	} else if fork.LSN == math.MaxUint64 {
+		control, err := r.bin.ControlData(ctx, r.dir.Path())
+		if err != nil {
+			return err
+		}
+		fork.LSN = control.Redo
+	}
+	return r.saveWAL(ctx, fork, linkFile)
+}
+
+func (r *Repairer) baseBackup(ctx context.Context, from pgstate.Upstream, layout layout, emptyDir string, staged datadir.Links) error {
+	args := slices.Concat([]string{"--checkpoint=fast"}, layout.otherArgs,
+		[]string{"--pgdata", emptyDir, "--wal-method=stream", "--progress", "--no-password"})
+	if from.Slot != "" {
+		args = append(args, "--slot", from.Slot)
+	}
+	escape := strings.NewReplacer("=", `\=`).Replace
+	for link, dir := range staged {
+		if link == datadir.WALLink {
+			args = append(args, "--waldir", dir)
+		} else {
+			args = append(args, "--tablespace-mapping", escape(layout.onSource[link])+"="+escape(dir))
+		}
+	}
+	free, err := datadir.FreeSpace(emptyDir)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	out := &output{onProgress: func(progress cluster.Progress) {
+		// With tablespaces the total spans file systems, and only trying tells.
+		if len(layout.onSource) == 0 && progress.Total > free {
+			cancel(fmt.Errorf("%w: it needs %d MB and %d MB are free", errNoRoom, progress.Total>>20, free>>20))
+		}
+		r.progress(progress)
+	}}
+	err = r.runClient(r.bin.Command(ctx, "pg_basebackup", args...), "--dbname", from, r.config().Replication, out)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case strings.Contains(out.String(), "No space left on device"), strings.Contains(out.String(), "quota exceeded"):
+		return fmt.Errorf("%w: pg_basebackup: %w", errNoRoom, err)
+	}
+	return fmt.Errorf("pg_basebackup: %w", err)
+}
+
+// A layout says where the parts of a copy go.
+type layout struct {
+	links datadir.Links
+	// onSource are the tablespaces' directories on the source.
+	onSource datadir.Links
+	// otherArgs are the user's arguments that name no directory.
+	otherArgs []string
+}
+
+// planLayout puts each part where the user's arguments say, or else where the
+// old data has it, or else where the source has it.
+func (r *Repairer) planLayout(ctx context.Context, from pgstate.Upstream) (layout, error) {
+	present, err := r.dir.Links()
+	if err != nil {
+		return layout{}, err
+	}
+	walDir, mapping, otherArgs := splitDirectoryArgs(r.config().BasebackupArgs)
+	l := layout{links: datadir.Links{}, onSource: datadir.Links{}, otherArgs: otherArgs}
+	if dir := cmp.Or(walDir, present[datadir.WALLink]); dir != "" {
+		l.links[datadir.WALLink] = dir
+	}
+	err = r.ask(ctx, from, func(ctx context.Context, conn *pgx.Conn) error {
+		var link, dir string
+		rows, _ := conn.Query(ctx, `SELECT 'pg_tblspc/' || oid, dir
+			FROM pg_catalog.pg_tablespace, pg_catalog.pg_tablespace_location(oid) AS dir WHERE dir LIKE '/%'`)
+		_, err := pgx.ForEachRow(rows, []any{&link, &dir}, func() error {
+			l.onSource[link], l.links[link] = dir, cmp.Or(mapping[dir], present[link], dir)
+			return nil
+		})
+		return err
+	})
+	if delete(present, datadir.WALLink); err != nil && len(present)+len(mapping) > 0 {
+		return layout{}, fmt.Errorf("list its tablespaces: %w", err)
+	} else if err != nil {
+		// pg_hba.conf may admit replication only. pg_basebackup overwrites nothing.
+		r.log.Debug("cannot list the source's tablespaces; assuming none", "error", err)
+	}
+	return l, nil
+}
+
+// splitDirectoryArgs takes --waldir=DIR and --tablespace-mapping=OLD=NEW out of args.
+func splitDirectoryArgs(args []string) (walDir string, mapping map[string]string, others []string) {
+	mapping = map[string]string{}
+	for _, arg := range args {
+		switch name, value, _ := strings.Cut(arg, "="); name {
+		case "--waldir":
+			walDir = value
+		case "--tablespace-mapping":
+			onSource, here, _ := strings.Cut(strings.ReplaceAll(value, `\=`, "\x00"), "=")
+			unescape := strings.NewReplacer("\x00", "=").Replace
+			mapping[filepath.Clean(unescape(onSource))] = unescape(here)
+		default:
+			others = append(others, arg)
+		}
+	}
+	return walDir, mapping, others
+}

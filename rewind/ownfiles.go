@@ -1,0 +1,107 @@
+package rewind
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// maxOwnFileSize tells configuration from a log that is kept in the data directory.
+const maxOwnFileSize = 16 << 20
+
+// clusterFiles are the top-level files that describe the data rather than the node.
+var clusterFiles = []string{"PG_VERSION", "backup_label", "tablespace_map", "postmaster.pid"}
+
+// ownFiles are a node's configuration, keys and certificates, by relative path.
+// pg_rewind replaces them with the source's.
+type ownFiles map[string]ownFile
+
+type ownFile struct {
+	content []byte
+	mode    fs.FileMode
+}
+
+func readOwnFiles(dataDir string) (ownFiles, error) {
+	top, topErr := fs.Glob(os.DirFS(dataDir), "*")
+	included, includedErr := fs.Glob(os.DirFS(dataDir), "*.d/*")
+	files := ownFiles{}
+	for _, name := range append(top, included...) {
+		path := filepath.Join(dataDir, name)
+		info, err := os.Lstat(path)
+		if err != nil {
+			return nil, err
+		}
+		if !info.Mode().IsRegular() || info.Size() > maxOwnFileSize || slices.Contains(clusterFiles, name) {
+			continue
+		}
+		content, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		files[name] = ownFile{content, info.Mode().Perm()}
+	}
+	return files, errors.Join(topErr, includedErr)
+}
+
+// restore makes these the directory's only such files. It does not sync them.
+func (own ownFiles) restore(dataDir string) error {
+	present, err := readOwnFiles(dataDir)
+	for name := range present {
+		if _, ok := own[name]; !ok {
+			err = errors.Join(err, os.Remove(filepath.Join(dataDir, name)))
+		}
+	}
+	for name, file := range own {
+		if now, ok := present[name]; !ok || now.mode != file.mode || !bytes.Equal(now.content, file.content) {
+			path := filepath.Join(dataDir, name)
+			err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), os.RemoveAll(path),
+				os.WriteFile(path, file.content, file.mode))
+		}
+	}
+	return err
+}
+
+// syncChanged makes durable what was modified since a time, following links.
+// pg_rewind's own sync would visit every file, one at a time.
+func syncChanged(dataDir string, since time.Time, sync func(path string) error) error {
+	var group errgroup.Group
+	group.SetLimit(16)
+	var walk func(path string) error
+	walk = func(path string) error {
+		info, err := os.Stat(path)
+		if err != nil {
+			return ignoreUnreachable(err)
+		}
+		var entries []fs.DirEntry
+		if info.IsDir() {
+			if entries, err = os.ReadDir(path); err != nil {
+				return ignoreUnreachable(err)
+			}
+		}
+		if (info.IsDir() || info.Mode().IsRegular()) && !info.ModTime().Before(since) {
+			group.Go(func() error { return sync(path) })
+		}
+		inTablespaces := filepath.Base(path) == "pg_tblspc"
+		for _, entry := range entries {
+			if entry.Type()&fs.ModeSymlink == 0 || inTablespaces || entry.Name() == "pg_wal" {
+				err = errors.Join(err, walk(filepath.Join(path, entry.Name())))
+			}
+		}
+		return err
+	}
+	return errors.Join(walk(dataDir), group.Wait())
+}
+
+// ignoreUnreachable passes over what pg_rewind cannot have written either.
+func ignoreUnreachable(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return err
+}

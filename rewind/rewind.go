@@ -1,0 +1,240 @@
+package rewind
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgbaton/pgbaton/internal/datadir"
+	"github.com/pgbaton/pgbaton/internal/pgbin"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/wal"
+)
+
+// firstChange is what pg_rewind --progress prints just before it first writes.
+const firstChange = "need to copy"
+
+// sourceTrouble matches the failures of pg_rewind that a later try may not meet.
+var sourceTrouble = regexp.MustCompile(`(?i)connection|could not connect|timeout|timed out|could not (send|receive)`)
+
+// Rewind undoes what the data directory did past fork. An error wraps
+// ErrCannotRewind if another try would be useless. The directory is left Broken
+// only if pg_rewind may have changed it.
+func (r *Repairer) Rewind(ctx context.Context, from pgstate.Upstream, source Source, fork wal.Position) error {
+	if err := r.dir.RequireStopped(); err != nil {
+		return err
+	}
+	control, err := r.checkTarget(ctx, source)
+	if err != nil {
+		return err
+	}
+	if err := r.checkSource(ctx, from, source, fork); err != nil {
+		return fmt.Errorf("rewind from %s: %w", from.Name, err)
+	}
+	if err := r.saveWAL(ctx, fork, copyFile); err != nil {
+		return err
+	}
+	defer r.tendInBackground(ctx)
+	if !control.Clean() {
+		if err := r.recoverFromCrash(ctx, control); err != nil {
+			return err
+		}
+	}
+	return r.dir.Rewrite(func(dataDir string) (bool, error) { return r.rewindIn(ctx, dataDir, from, source) })
+}
+
+func (r *Repairer) checkTarget(ctx context.Context, source Source) (control pgbin.Control, err error) {
+	data, err := r.dir.Describe(ctx)
+	if err != nil {
+		return control, err
+	}
+	if data.Condition != pgstate.Intact {
+		return control, fmt.Errorf("%w: the data directory is empty or broken", ErrCannotRewind)
+	}
+	if control, err = r.bin.ControlData(ctx, r.dir.Path()); err != nil {
+		return control, err
+	}
+	switch {
+	case control.SystemID != source.SystemID:
+		err = fmt.Errorf("the data belongs to database system %s and the leader to %s", control.SystemID, source.SystemID)
+	case hasBackupLabel(r.dir.Path()):
+		// Crash recovery would write a checkpoint of its own on the leader's timeline.
+		err = fmt.Errorf("%w: the data has not been started since its last rewind or clone", ErrCannotRewind)
+	case !control.WALLogHints && !control.Checksums:
+		err = fmt.Errorf("%w: the server ran with neither wal_log_hints nor data checksums", ErrCannotRewind)
+	}
+	return control, err
+}
+
+func hasBackupLabel(dataDir string) bool {
+	_, err := os.Stat(filepath.Join(dataDir, "backup_label"))
+	return err == nil
+}
+
+func (r *Repairer) checkSource(ctx context.Context, from pgstate.Upstream, source Source, fork wal.Position) error {
+	// After the rewind, replay needs the source's WAL from the fork on.
+	needed := fork
+	g := r.dir.Geometry()
+	for _, branch := range source.History {
+		if g.SegmentStart(branch.Begin) <= fork.LSN {
+			needed.Timeline = branch.Timeline
+		}
+	}
+	return r.ask(ctx, from, func(ctx context.Context, conn *pgx.Conn) error {
+		var checkpointed int64
+		var mayRead, hasWAL bool
+		err := conn.QueryRow(ctx, `SELECT timeline_id::bigint,
+			pg_catalog.has_function_privilege('pg_catalog.pg_stat_file(text,boolean)', 'EXECUTE')
+			FROM pg_catalog.pg_control_checkpoint()`).Scan(&checkpointed, &mayRead)
+		if err != nil {
+			return err
+		}
+		if err := requireCheckpoint(wal.Timeline(checkpointed), source); err != nil {
+			return err
+		}
+		if !mayRead {
+			return fmt.Errorf("%w: role %s lacks EXECUTE on pg_ls_dir, pg_stat_file and pg_read_binary_file",
+				ErrCannotRewind, conn.Config().User)
+		}
+		if fork.LSN == 0 || r.config().Recovery["restore_command"] != "" {
+			return nil
+		}
+		err = conn.QueryRow(ctx, `SELECT (pg_catalog.pg_stat_file($1, true)).size IS NOT NULL`,
+			"pg_wal/"+g.SegmentName(needed)).Scan(&hasWAL)
+		if err == nil && !hasWAL {
+			return fmt.Errorf("%w: the leader no longer has WAL segment %s, and there is no restore_command",
+				ErrCannotRewind, g.SegmentName(needed))
+		}
+		return err
+	})
+}
+
+// requireCheckpoint is the gate against rewinding too early. PostgreSQL 14 and 15
+// take the source's timeline from its control file, which lags a promotion.
+func requireCheckpoint(inControlFile wal.Timeline, source Source) error {
+	if tip := source.History.Tip().Timeline; inControlFile != tip {
+		return fmt.Errorf("its control file shows timeline %d, not %d; a rewind must wait for its checkpoint", inControlFile, tip)
+	}
+	return nil
+}
+
+// serverLocation returns the arguments that point postgres at the data and its configuration.
+func (r *Repairer) serverLocation() []string {
+	configFile := filepath.Join(cmp.Or(r.config().ConfigDir, r.dir.Path()), "postgresql.conf")
+	return []string{"-D", r.dir.Path(), "-c", "config_file=" + configFile}
+}
+
+// recoverFromCrash brings the data to the clean state that pg_rewind needs,
+// without recycling the WAL that it will read.
+func (r *Repairer) recoverFromCrash(ctx context.Context, control pgbin.Control) error {
+	args := append([]string{"--single"}, r.serverLocation()...)
+	set := func(name string, value any) { args = append(args, "-c", fmt.Sprintf("%s=%v", name, value)) }
+	// The agent passes these on the command line, so the files may not have them.
+	for name, limit := range control.Limits() {
+		set(name, limit)
+	}
+	if slots, ok := r.config().ClusterWide["max_replication_slots"]; ok {
+		set("max_replication_slots", slots)
+	}
+	set("wal_level", control.WALLevel)
+	set("wal_log_hints", control.WALLogHints)
+	set("track_commit_timestamp", control.TrackCommitTimestamp)
+	set("wal_keep_size", "1TB")
+	set("archive_mode", "off")
+	set("log_destination", "stderr")
+	err := r.dir.WithoutStandbySignal(func() error {
+		return new(output).run(r.bin.Command(ctx, "postgres", append(args, "template1")...))
+	})
+	if err != nil {
+		return fmt.Errorf("%w: crash recovery failed: %w", cmp.Or(ctx.Err(), ErrCannotRewind), err)
+	}
+	return nil
+}
+
+// rewindIn runs pg_rewind, and reports whether the directory is sound afterwards.
+func (r *Repairer) rewindIn(ctx context.Context, dataDir string, from pgstate.Upstream, source Source) (sound bool, err error) {
+	began := time.Now().Add(-2 * time.Second) // File times can be coarse.
+	own, err := readOwnFiles(dataDir)
+	if err != nil {
+		return true, err
+	}
+	changed, err := r.runRewind(ctx, dataDir, from, own)
+	if err == nil {
+		err = r.verify(ctx, dataDir, source)
+	}
+	if err == nil {
+		own[datadir.StandbySignal] = ownFile{mode: 0o600}
+	}
+	if restoreErr := own.restore(dataDir); restoreErr != nil || (changed && err != nil) {
+		return false, errors.Join(err, restoreErr)
+	}
+	syncErr := syncChanged(dataDir, began, datadir.Sync)
+	return syncErr == nil, errors.Join(err, syncErr)
+}
+
+func (r *Repairer) runRewind(ctx context.Context, dataDir string, from pgstate.Upstream, own ownFiles) (changed bool, err error) {
+	cfg := r.config()
+	args := slices.Concat(cfg.RewindArgs, []string{"--target-pgdata", dataDir, "--no-ensure-shutdown", "--no-sync", "--progress"})
+	if command := cfg.Recovery["restore_command"]; command != "" {
+		if err := lendRestoreCommand(dataDir, command, own); err != nil {
+			return false, err
+		}
+		args = append(args, "--restore-target-wal")
+	}
+	cmd := r.bin.Command(ctx, "pg_rewind", args...)
+	cmd.Dir = dataDir
+	out := &output{onProgress: r.progress, onLine: func(line string) { changed = changed || strings.Contains(line, firstChange) }}
+	err = r.runClient(cmd, "--source-server", from, cfg.Rewind, out)
+	switch {
+	case err == nil:
+		return changed || hasBackupLabel(dataDir), nil
+	case ctx.Err() != nil:
+		return changed, fmt.Errorf("pg_rewind from %s: %w", from.Name, ctx.Err())
+	case sourceTrouble.MatchString(out.String()):
+		return changed, fmt.Errorf("pg_rewind from %s: %w", from.Name, err)
+	}
+	return changed, fmt.Errorf("%w from %s: pg_rewind: %w", ErrCannotRewind, from.Name, err)
+}
+
+var settingEscaper = strings.NewReplacer(`\`, `\\`, `'`, `''`, "\n", `\n`)
+
+// lendRestoreCommand puts the command where pg_rewind looks for it: in the data
+// directory's own configuration, which must exist even with a config_dir.
+func lendRestoreCommand(dataDir, command string, own ownFiles) error {
+	const auto = "postgresql.auto.conf"
+	main, err := os.OpenFile(filepath.Join(dataDir, "postgresql.conf"), os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	content := fmt.Sprintf("%s\nrestore_command = '%s'\n", own[auto].content, settingEscaper.Replace(command))
+	return errors.Join(main.Close(), os.WriteFile(filepath.Join(dataDir, auto), []byte(content), 0o600))
+}
+
+// verify does not take pg_rewind's word: it also exits 0 having done nothing,
+// or having left a minimum recovery point that the server can never reach.
+func (r *Repairer) verify(ctx context.Context, dataDir string, source Source) error {
+	if !hasBackupLabel(dataDir) {
+		return fmt.Errorf("%w: pg_rewind found nothing to do, although the data has diverged", ErrCannotRewind)
+	}
+	// A finished rewind is worth the moment that this takes, even if cancelled.
+	control, err := r.bin.ControlData(context.WithoutCancel(ctx), dataDir)
+	if err != nil {
+		return err
+	}
+	point := control.MinRecovery
+	lineage := upTo(source.History, point.Timeline)
+	if lineage == nil || point.LSN < lineage.Tip().Begin || point.LSN > branchEnd(source.History, len(lineage)-1) {
+		return fmt.Errorf("%w: pg_rewind left the minimum recovery point at %s, which is not on the leader's history",
+			ErrCannotRewind, point)
+	}
+	return nil
+}
