@@ -1,0 +1,135 @@
+package postgres
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgbaton/pgbaton/internal/config"
+)
+
+// rewindFunctions are what pg_rewind calls on its source.
+var rewindFunctions = []string{
+	"pg_ls_dir(text, boolean, boolean)",
+	"pg_stat_file(text, boolean)",
+	"pg_read_binary_file(text)",
+	"pg_read_binary_file(text, bigint, bigint, boolean)",
+}
+
+// Bootstrap creates a new cluster in the empty data directory and leaves it
+// cleanly stopped. If it fails, the directory stays empty.
+func (s *Server) Bootstrap(ctx context.Context, b *config.Bootstrap) error {
+	if b == nil {
+		return errors.New("cannot create a cluster: the configuration has no bootstrap section")
+	}
+	c := s.config.Load()
+	if strings.ContainsAny(c.Superuser.Username+c.Replication.Username+c.Rewind.Username+c.Database, "\r\n\x00\"") {
+		return errors.New("a role or database name holds a line break or a double quote: choose another")
+	}
+	defer s.Changed()
+	return s.dir.Create(ctx, func(dir string) error {
+		if err := s.initdb(ctx, c, dir, b.Initdb); err != nil {
+			return err
+		}
+		if c.Database != "postgres" && c.Database != "template1" {
+			if err := s.runAlone(ctx, dir, "postgres", "CREATE DATABASE "+identifier(c.Database)); err != nil {
+				return err
+			}
+		}
+		if err := s.runAlone(ctx, dir, c.Database, roleStatements(c)...); err != nil {
+			return err
+		}
+		return seedHBA(c, b, filepath.Join(dir, hbaFile))
+	})
+}
+
+func (s *Server) initdb(ctx context.Context, c *config.PostgreSQL, dir string, options []string) error {
+	args := []string{"--pgdata=" + dir, "--username=" + c.Superuser.Username, "--pwfile=/dev/stdin"}
+	choosesAuth := slices.ContainsFunc(options, func(option string) bool {
+		name, _, _ := strings.Cut(option, "=")
+		return name == "--auth" || name == "--auth-host" || strings.HasPrefix(name, "-A")
+	})
+	if !choosesAuth && c.Superuser.Password != "" {
+		args = append(args, "--auth-host=scram-sha-256")
+	}
+	command := s.bin().Command(ctx, "initdb", append(slices.Clone(options), args...)...)
+	// A failing initdb can print this password. The real one replaces it later.
+	command.Stdin = strings.NewReader(rand.Text() + "\n")
+	if out, err := command.CombinedOutput(); err != nil {
+		return fmt.Errorf("initdb: %w: %s", err, bytes.TrimSpace(out))
+	}
+	return nil
+}
+
+// runAlone runs statements, of one line each, in single-user mode.
+func (s *Server) runAlone(ctx context.Context, dir, database string, statements ...string) error {
+	command := s.bin().Command(ctx, "postgres", "--single", "-D", dir,
+		"--exit_on_error=on", "--password_encryption=scram-sha-256", "--logging_collector=off", "--synchronous_commit=local",
+		"--log_statement=none", "--log_min_error_statement=panic", "--log_min_duration_statement=-1",
+		"--log_error_verbosity=terse", database)
+	command.Stdin = strings.NewReader(strings.Join(statements, "\n") + "\n")
+	var log bytes.Buffer
+	command.Stderr = &log
+	if err := command.Run(); err != nil {
+		return fmt.Errorf("set up the new cluster's roles and database: %w: %s", err, bytes.TrimSpace(log.Bytes()))
+	}
+	return nil
+}
+
+func identifier(name string) string { return pgx.Identifier{name}.Sanitize() }
+
+func roleStatements(c *config.PostgreSQL) []string {
+	define := func(verb string, role config.Role, attributes string) string {
+		password := "NULL"
+		if role.Password != "" {
+			password = "E" + quote(role.Password)
+		}
+		return fmt.Sprintf("%s ROLE %s %s PASSWORD %s", verb, identifier(role.Username), attributes, password)
+	}
+	statements := []string{define("ALTER", c.Superuser, "LOGIN")}
+	if c.Replication.Username != c.Superuser.Username {
+		statements = append(statements, define("CREATE", c.Replication, "LOGIN REPLICATION"))
+	}
+	if c.Rewind.Username == c.Superuser.Username {
+		return statements
+	}
+	if c.Rewind.Username != c.Replication.Username {
+		statements = append(statements, define("CREATE", c.Rewind, "LOGIN"))
+	}
+	for _, function := range rewindFunctions {
+		statements = append(statements, "GRANT EXECUTE ON FUNCTION pg_catalog."+function+" TO "+identifier(c.Rewind.Username))
+	}
+	return statements
+}
+
+// seedHBA adds to what initdb wrote. With nothing configured, it lets the
+// members replicate and rewind from each other, by password.
+func seedHBA(c *config.PostgreSQL, b *config.Bootstrap, path string) error {
+	if c.HBA != nil {
+		return nil // Start writes the whole file.
+	}
+	lines := b.HBA
+	if len(lines) == 0 {
+		lines = []string{
+			fmt.Sprintf(`host replication "%s" all scram-sha-256`, c.Replication.Username),
+			fmt.Sprintf(`host "%s" "%s" all scram-sha-256`, c.Database, c.Rewind.Username),
+		}
+	}
+	added, err := joinLines(hbaFile, lines)
+	if err != nil {
+		return err
+	}
+	initial, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return replaceFile(path, string(initial)+"\n"+added)
+}

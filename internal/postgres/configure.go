@@ -1,0 +1,141 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+)
+
+const (
+	// reloadPatience is how long a reload may take before we look for errors.
+	reloadPatience = 50 * time.Millisecond
+	// senderPatience is how long a WAL sender may keep to an old standby list.
+	senderPatience = 500 * time.Millisecond
+)
+
+// Configure applies a Setup to the running server and waits until it is in
+// force. A server that is still starting is only told.
+func (s *Server) Configure(ctx context.Context, setup pgstate.Setup) error {
+	s.Changed()
+	defer s.Changed()
+	revision, err := s.writeFiles(ctx, s.config.Load(), setup)
+	if err != nil {
+		return err
+	}
+	if err := s.Reload(ctx); err != nil {
+		return err
+	}
+	err = s.admin.Do(ctx, func(conn *pgx.Conn) error {
+		standby, err := awaitReload(ctx, conn, revision, setup)
+		if err != nil || standby {
+			return err
+		}
+		return s.awaitSenders(ctx, conn, setup.StandbyList)
+	})
+	if errors.Is(err, ErrStarting) {
+		return nil
+	}
+	return err
+}
+
+// Reload tells the server to read its configuration, which also wakes a
+// startup process that is waiting for WAL.
+func (s *Server) Reload(ctx context.Context) error {
+	r, err := s.running(ctx)
+	if err != nil {
+		return err
+	}
+	if err := r.awaitLockFile(ctx); err != nil {
+		return err
+	}
+	return r.process.Signal(syscall.SIGHUP)
+}
+
+const loadedQuery = `
+SELECT coalesce(current_setting('` + revisionParameter + `', true), ''), pg_is_in_recovery(),
+       current_setting('synchronous_standby_names'), current_setting('primary_conninfo') <> '',
+       current_setting('primary_slot_name')`
+
+// A bad value costs only its own setting; other errors void the whole reload.
+const rejectionQuery = `
+WITH setting AS (SELECT * FROM pg_file_settings)
+SELECT coalesce(string_agg(concat(sourcefile, ' line ', sourceline, ': ', error), '; '), '')
+FROM setting WHERE error IS NOT NULL
+  AND NOT EXISTS (SELECT FROM setting WHERE name = '` + revisionParameter + `' AND applied)`
+
+func awaitReload(ctx context.Context, conn *pgx.Conn, revision string, setup pgstate.Setup) (standby bool, err error) {
+	began := time.Now()
+	err = Poll(ctx, func() (bool, error) {
+		var loaded, list, slot, rejection string
+		var upstream bool
+		if err := conn.QueryRow(ctx, loadedQuery).Scan(&loaded, &standby, &list, &upstream, &slot); err != nil {
+			return false, err
+		}
+		switch {
+		case loaded == revision && list != setup.StandbyList:
+			return false, fmt.Errorf("PostgreSQL kept synchronous_standby_names = %q instead of %q; its log has the cause", list, setup.StandbyList)
+		case loaded == revision && (upstream != (setup.Upstream.ConnURL != "") || upstream && slot != setup.Upstream.Slot):
+			return false, errors.New("PostgreSQL kept its old primary_conninfo or primary_slot_name; its log has the cause")
+		case loaded == revision || time.Since(began) < reloadPatience:
+			return loaded == revision, nil
+		}
+		if err := conn.QueryRow(ctx, rejectionQuery).Scan(&rejection); err != nil || rejection == "" {
+			return false, err
+		}
+		return false, fmt.Errorf("PostgreSQL rejected its configuration and keeps the old one; correct %s", rejection)
+	})
+	return standby, err
+}
+
+// awaitSenders waits until no WAL sender outside the list can release a commit.
+func (s *Server) awaitSenders(ctx context.Context, conn *pgx.Conn, list string) error {
+	names, began := standbyNames(list), time.Now()
+	return Poll(ctx, func() (bool, error) {
+		var (
+			pid       int
+			name      string
+			lingering []int
+		)
+		rows, _ := conn.Query(ctx, `SELECT pid, application_name FROM pg_stat_replication WHERE sync_priority > 0`)
+		if _, err := pgx.ForEachRow(rows, []any{&pid, &name}, func() error {
+			if !slices.ContainsFunc(names, func(listed string) bool { return listed == "*" || strings.EqualFold(listed, name) }) {
+				lingering = append(lingering, pid)
+			}
+			return nil
+		}); err != nil || len(lingering) == 0 {
+			return true, err
+		}
+		if time.Since(began) < senderPatience {
+			return false, nil
+		}
+		began = time.Now()
+		s.log.Warn("ending WAL senders that keep to the old standby list", "pids", lingering)
+		_, err := conn.Exec(ctx, `SELECT pg_terminate_backend(pid) FROM unnest($1::int[]) AS pid`, lingering)
+		return false, err
+	})
+}
+
+var (
+	listMethod = regexp.MustCompile(`(?i)^\s*(any|first)?\s*\d+\s*\(`)
+	listEntry  = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()"]+`)
+)
+
+// standbyNames returns the names in a value of synchronous_standby_names.
+func standbyNames(list string) []string {
+	names := listEntry.FindAllString(listMethod.ReplaceAllString(list, ""), -1)
+	for i, name := range names {
+		if name[0] == '"' {
+			names[i] = strings.ReplaceAll(name[1:len(name)-1], `""`, `"`)
+		}
+	}
+	return names
+}

@@ -1,0 +1,214 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/pgbin"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/procs"
+)
+
+// Start launches PostgreSQL and returns once the postmaster exists. Data that
+// is set to be a standby's becomes a primary's only by promotion.
+func (s *Server) Start(ctx context.Context, setup pgstate.Setup, asPrimary bool) error {
+	c := s.config.Load()
+	if r, _, err := s.current(ctx); err != nil {
+		return err
+	} else if r != nil {
+		return fmt.Errorf("PostgreSQL is already running, as process %d", r.pid)
+	}
+	data, err := s.dir.Describe(ctx)
+	switch {
+	case err != nil:
+		return err
+	case data.Condition != pgstate.Intact:
+		return fmt.Errorf("%s is empty or was left broken by a rewind: it needs a new copy of the leader", s.dir.Path())
+	case asPrimary && data.Standby:
+		return errors.New("a standby's data cannot start as a primary: it must be promoted, to get a timeline of its own")
+	}
+	if err := fixMode(s.dir.Path()); err != nil {
+		return err
+	}
+	settings := commandLineSettings(c)
+	if !asPrimary {
+		if err := s.prepareStandby(ctx, settings); err != nil {
+			return err
+		}
+	}
+	if err := s.dropUnusable(ctx, settings); err != nil {
+		return err
+	}
+	if _, err := s.writeFiles(ctx, c, setup); err != nil {
+		return err
+	}
+	if err := s.backUpFiles(c); err != nil {
+		s.log.Warn("cannot back up the configuration files", "error", err)
+	}
+	return s.launch(ctx, s.arguments(c, settings))
+}
+
+// prepareStandby marks the data as a standby's, and raises the limits that
+// must be no lower than they were on the primary.
+func (s *Server) prepareStandby(ctx context.Context, settings map[string]string) error {
+	if err := replaceFile(filepath.Join(s.dir.Path(), "standby.signal"), ""); err != nil {
+		return err
+	}
+	control, err := s.bin().ControlData(ctx, s.dir.Path())
+	if err != nil {
+		return err
+	}
+	for name, least := range control.Limits() {
+		if configured, err := strconv.Atoi(settings[name]); err != nil || configured < least {
+			settings[name] = strconv.Itoa(least)
+		}
+	}
+	return nil
+}
+
+// fixMode undoes what volume managers do to a directory's permissions.
+func fixMode(dir string) error {
+	info, err := os.Stat(dir)
+	if err != nil || info.Mode().Perm()&0o027 == 0 {
+		return err
+	}
+	return os.Chmod(dir, 0o700)
+}
+
+func (s *Server) arguments(c *config.PostgreSQL, settings map[string]string) []string {
+	args := []string{"-D", s.dir.Path(), "--config-file=" + filepath.Join(c.ConfigDir, mainFile)}
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		args = append(args, "--"+name+"="+settings[name])
+	}
+	return args
+}
+
+// launchPatience bounds a launch, which is not cancelled with its job: a
+// postmaster must not appear after a later Stop found none.
+const launchPatience = 10 * time.Second
+
+func (s *Server) launch(ctx context.Context, args []string) error {
+	if err := s.tracking.acquire(ctx); err != nil {
+		return err
+	}
+	defer s.tracking.release()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(s.life, launchPatience)
+	defer cancel()
+	s.stopped.swept = false
+	pid, err := s.launcher.Start(ctx, s.bin().Path("postgres"), args, pgbin.Env())
+	if err != nil {
+		return fmt.Errorf("start PostgreSQL: %w", err)
+	}
+	process, err := procs.Open(pid)
+	if err != nil {
+		// It has exited already, or else its lock file will give it away.
+		process = nil
+	}
+	s.track(pid, process)
+	return nil
+}
+
+// lingerPatience is how long WAL senders and the archiver get to finish after
+// the shutdown checkpoint.
+const lingerPatience = 200 * time.Millisecond
+
+// Stop returns once no process of the server is left. It tries a fast shutdown
+// for up to grace, then kills.
+func (s *Server) Stop(ctx context.Context, grace time.Duration) error {
+	s.Changed()
+	defer s.Changed()
+	if r, _, err := s.current(ctx); err == nil && r != nil {
+		if grace > 0 {
+			s.shutDown(ctx, r, grace)
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		// One that is just starting may not yet be recognisable to Kill.
+		_ = r.process.Signal(syscall.SIGKILL)
+		select {
+		case <-r.process.Exited():
+		case <-ctx.Done():
+		}
+	}
+	if err := procs.Kill(ctx, s.dir.Path()); err != nil {
+		return fmt.Errorf("stop PostgreSQL: %w", err)
+	}
+	return nil
+}
+
+// shutDown returns when the postmaster has exited or is no longer worth waiting for.
+func (s *Server) shutDown(ctx context.Context, r *run, grace time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, grace)
+	defer cancel()
+	if r.awaitLockFile(ctx) != nil || r.process.Signal(syscall.SIGINT) != nil {
+		return
+	}
+	// Most shutdowns are over before the first look at pg_control.
+	ticker := time.NewTicker(50 * time.Millisecond)
+	defer ticker.Stop()
+	var lingered <-chan time.Time
+	for {
+		select {
+		case <-r.process.Exited():
+			return
+		case <-ctx.Done():
+			s.log.Warn("PostgreSQL has not finished shutting down", "grace", grace)
+			return
+		case <-lingered:
+			s.log.Info("PostgreSQL has shut down cleanly; ending the processes that linger")
+			return
+		case <-ticker.C:
+			if control, err := s.bin().ControlData(ctx, s.dir.Path()); err == nil && control.Clean() {
+				ticker.Stop()
+				lingered = time.After(lingerPatience)
+			}
+		}
+	}
+}
+
+// CheckPort fails if another program holds the port of a stopped server.
+func (s *Server) CheckPort() error {
+	if s.run.Load().alive() {
+		return nil
+	}
+	process, err := procs.Postmaster(s.dir.Path())
+	if err != nil {
+		return err
+	}
+	if process != nil {
+		process.Close()
+		return nil
+	}
+	return portFree(s.config.Load())
+}
+
+func portFree(c *config.PostgreSQL) error {
+	for _, host := range c.ListenAddresses {
+		if host == "*" {
+			host = ""
+		}
+		address := net.JoinHostPort(host, strconv.Itoa(c.Port))
+		listener, err := net.Listen("tcp", address)
+		if errors.Is(err, syscall.EADDRINUSE) {
+			return fmt.Errorf("another program is listening on %s: stop it, or change postgresql.listen", address)
+		}
+		if err == nil {
+			_ = listener.Close()
+		}
+	}
+	return nil
+}

@@ -1,0 +1,72 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/pgbaton/pgbaton/internal/procs"
+)
+
+// The startup process takes a restore_command's death by signal as fatal. This
+// prefix lets the shell be told to report an ordinary failure instead.
+const interruptPrefix = "trap 'exit 1' USR1; ("
+
+func interruptible(command string) string { return interruptPrefix + " " + command + "\n); exit $?" }
+
+// InterruptRestore makes the restore_command that the given startup process is
+// running fail. It reports false if the command was not configured by this
+// package, so that killing it would bring the server down.
+func (s *Server) InterruptRestore(ctx context.Context, startupPid int) (bool, error) {
+	all, err := procfs.AllProcs()
+	if err != nil {
+		return false, fmt.Errorf("list processes: %w", err)
+	}
+	children := map[int][]procfs.Proc{}
+	for _, p := range all {
+		if stat, err := p.Stat(); err == nil {
+			children[stat.PPID] = append(children[stat.PPID], p)
+		}
+	}
+	for _, shell := range children[startupPid] {
+		args, err := shell.CmdLine()
+		if err != nil || len(args) == 0 {
+			continue
+		}
+		if !strings.HasPrefix(args[len(args)-1], interruptPrefix) {
+			return false, nil
+		}
+		// A shell with no child may not have set its trap yet.
+		doomed := slices.Clone(children[shell.PID])
+		if len(doomed) == 0 {
+			continue
+		}
+		Signal(shell.PID, syscall.SIGUSR1)
+		for i := 0; i < len(doomed); i++ {
+			Signal(doomed[i].PID, syscall.SIGKILL)
+			doomed = append(doomed, children[doomed[i].PID]...)
+		}
+	}
+	return true, ctx.Err()
+}
+
+// Signal signals one of the server's processes, if it is still there. The
+// caller watches for the effect.
+func Signal(pid int, signal syscall.Signal) {
+	if process, err := procs.Open(pid); err == nil && process != nil {
+		_ = process.Signal(signal)
+		process.Close()
+	}
+}
+
+// HasChildren cheaply says whether a single-threaded process has a child. If
+// the kernel does not tell, it says that there may be one.
+func HasChildren(pid int) bool {
+	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
+	return err != nil || len(children) > 0
+}

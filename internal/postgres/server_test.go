@@ -1,0 +1,135 @@
+package postgres_test
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/pgtest"
+	"github.com/pgbaton/pgbaton/internal/postgres"
+	"github.com/pgbaton/pgbaton/internal/postgres/postgrestest"
+	"github.com/pgbaton/pgbaton/internal/procs"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Fatalf("got error %v, want one with %q", err, text)
+	}
+}
+
+func TestConfigure(t *testing.T) {
+	t.Setenv("PGOPTIONS", "-c no_such_thing=1")
+	a := postgrestest.Primary(t)
+
+	const hostile = "x'\nport = 1 # \\' \\"
+	a.Config.Parameters["app.text"] = hostile
+	a.Config.Parameters["no_such_parameter"] = "1"
+	a.Config.Parameters["include"] = "missing.conf"
+	a.Config.Parameters["a = 1\nb"] = "1"
+	a.Config.Parameters["trace_notify"] = "on"
+	a.SQL(`ALTER SYSTEM SET synchronous_standby_names = 'other'`)
+	a.SQL(`ALTER SYSTEM SET local_preload_libraries = ''`)
+	a.Must(a.Configure(a.Ctx, pgstate.Setup{Closed: true, StandbyList: `ANY 1 ("b")`}))
+	b := a.Standby(t, "b") // A closed server can be copied and followed.
+	if got := a.SQL(`SELECT current_setting('app.text') || current_setting('trace_notify')`); got != hostile+"on" {
+		t.Errorf("the parameters became %q", got)
+	}
+	_, err := a.Client()
+	wantError(t, err, "closed to new sessions")
+	a.Await("b's vote", func(o pgstate.Observation) bool { return len(o.Senders) == 1 && o.Senders[0].SyncState == "quorum" })
+
+	// A frozen sender cannot reload, so it has to go before Configure ends.
+	sender, _ := strconv.Atoi(a.SQL(`SELECT pid FROM pg_stat_replication`))
+	postgres.Signal(sender, syscall.SIGSTOP)
+	time.AfterFunc(700*time.Millisecond, func() { postgres.Signal(sender, syscall.SIGCONT) })
+	a.Must(a.Configure(a.Ctx, pgstate.Setup{StandbyList: `ANY 1 ("c")`}))
+	if got := a.SQL(`SELECT count(*) FROM pg_stat_replication WHERE sync_priority > 0`); got != "0" {
+		t.Error("b still votes")
+	}
+	_, err = a.Client()
+	a.Must(err)
+
+	b.Must(b.Stop(b.Ctx, time.Minute))
+	wantError(t, b.Start(b.Ctx, pgstate.Setup{}, true), "must be promoted")
+
+	wantError(t, a.Configure(a.Ctx, pgstate.Setup{StandbyList: "ANY (("}), "kept synchronous_standby_names")
+	a.Must(os.WriteFile(filepath.Join(a.Config.DataDir, "postgresql.base.conf"), []byte("not a setting at all\n"), 0o600))
+	wantError(t, a.Configure(a.Ctx, pgstate.Setup{}), "postgresql.base.conf line 1")
+}
+
+func TestWaysToStop(t *testing.T) {
+	a := postgrestest.Primary(t)
+	restart := func() {
+		a.Must(a.Start(a.Ctx, pgstate.Setup{}, true))
+		a.AwaitState(pgstate.Primary)
+	}
+	backend := func() int {
+		client, err := a.Client()
+		a.Must(err)
+		return int(client.PgConn().PID())
+	}
+
+	observer, _ := strconv.Atoi(a.SQL(`SELECT pid FROM pg_stat_activity WHERE query LIKE '%pg_postmaster_start_time%' AND pid <> pg_backend_pid()`))
+	postgres.Signal(observer, syscall.SIGSTOP)
+	a.AwaitState(pgstate.Silent)
+	postgres.Signal(observer, syscall.SIGCONT)
+	a.AwaitState(pgstate.Primary)
+
+	orphan, err := procs.Open(backend())
+	a.Must(err)
+	defer orphan.Close()
+	a.Must(orphan.Signal(syscall.SIGSTOP))
+	a.Must(syscall.Kill(a.Pid, syscall.SIGKILL))
+	if o := a.AwaitState(pgstate.Stopped); o.ChildCrashed || orphan.Alive() {
+		t.Errorf("killed postmaster: %+v, orphan alive: %t", o, orphan.Alive())
+	}
+	a.Await("OnExit", func(pgstate.Observation) bool { return a.Exits.Load() == 1 })
+
+	// The orphans count as users of the shared memory until they are reaped.
+	a.Await("a restart", func(o pgstate.Observation) bool {
+		if o.State == pgstate.Stopped {
+			a.Must(a.Start(a.Ctx, pgstate.Setup{}, true))
+		}
+		return o.State == pgstate.Primary
+	})
+	a.Must(syscall.Kill(backend(), syscall.SIGKILL))
+	if o := a.AwaitState(pgstate.Stopped); !o.ChildCrashed {
+		t.Errorf("killed backend: %+v", o)
+	}
+
+	a.Config.Parameters["archive_mode"], a.Config.Parameters["archive_command"] = "on", "sleep 600"
+	restart()
+	a.SQL(`SELECT pg_switch_wal()`)
+	a.Must(a.Stop(a.Ctx, time.Hour))
+	if o := a.Observe(a.Ctx); o.State != pgstate.Stopped || o.ChildCrashed {
+		t.Errorf("stopped with a hung archiver: %+v", o)
+	}
+
+	failsWith := func(text string) {
+		t.Helper()
+		a.Must(a.Start(a.Ctx, pgstate.Setup{}, true))
+		if o := a.AwaitState(pgstate.Stopped); o.ChildCrashed || !strings.Contains(o.Detail, text) {
+			t.Errorf("got %+v, want a failed start with %q", o, text)
+		}
+	}
+	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", a.Config.Port))
+	a.Must(err)
+	wantError(t, a.CheckPort(), "another program")
+	failsWith("another program")
+	a.Must(listener.Close())
+	a.Config.HBA = []string{"nonsense"}
+	a.SetConfig(a.Config)
+	failsWith("pg_hba.conf")
+	a.Config.Parameters["work_mem"] = "plenty"
+	failsWith("work_mem")
+}

@@ -1,0 +1,175 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/pgbin"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+)
+
+// A closed server makes each new session load a library that does not exist,
+// and whose name the client sees. Our own connections override the parameter.
+const (
+	closingParameter = "local_preload_libraries"
+	closingLibrary   = `"pgbaton: this server is closed to new sessions while its role changes"`
+)
+
+// recoveryParameters are set only from a Setup and the recovery configuration.
+var recoveryParameters = []string{
+	"primary_conninfo", "primary_slot_name", "restore_command", "recovery_min_apply_delay",
+	"archive_cleanup_command", "recovery_end_command", "promote_trigger_file",
+	"recovery_target", "recovery_target_action", "recovery_target_inclusive", "recovery_target_lsn",
+	"recovery_target_name", "recovery_target_time", "recovery_target_timeline", "recovery_target_xid",
+}
+
+// commandLineSettings are those that ALTER SYSTEM must not override.
+func commandLineSettings(c *config.PostgreSQL) map[string]string {
+	settings := map[string]string{"cluster_name": c.Scope}
+	maps.Copy(settings, c.ClusterWide)
+	settings["listen_addresses"] = strings.Join(c.ListenAddresses, ",")
+	settings["port"] = strconv.Itoa(c.Port)
+	settings["hot_standby"] = "on"
+	// Every crash must be an exit, which the agent sees at once.
+	settings["restart_after_crash"] = "off"
+	return settings
+}
+
+// fileSettings returns what goes into postgresql.conf.
+func fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[string]string, error) {
+	settings := map[string]string{
+		"wal_retrieve_retry_interval": "100ms",
+		"tcp_user_timeout":            "10s",
+		"hba_file":                    filepath.Join(c.ConfigDir, hbaFile),
+		"ident_file":                  filepath.Join(c.ConfigDir, identFile),
+	}
+	for name, value := range c.Parameters {
+		if name = strings.ToLower(name); !slices.Contains(recoveryParameters, name) {
+			settings[name] = value
+		}
+	}
+	delete(settings, "config_file")
+	delete(settings, "data_directory")
+	delete(settings, revisionParameter)
+	maps.Copy(settings, commandLineSettings(c))
+	settings["synchronous_standby_names"] = setup.StandbyList
+	if setup.Closed {
+		settings[closingParameter] = closingLibrary
+	}
+
+	// Empty values override whatever postgresql.base.conf says.
+	maps.Copy(settings, map[string]string{
+		"primary_conninfo": "", "primary_slot_name": "", "restore_command": "", "recovery_min_apply_delay": "0",
+		"recovery_target": "", "recovery_target_lsn": "", "recovery_target_name": "", "recovery_target_time": "",
+		"recovery_target_xid": "", "recovery_target_timeline": "latest",
+	})
+	copyRecovery := func(names ...string) {
+		for _, name := range names {
+			if value := c.Recovery[name]; value != "" {
+				settings[name] = value
+			}
+		}
+	}
+	copyRecovery("archive_cleanup_command", "recovery_end_command")
+	if setup.Upstream.ConnURL == "" {
+		settings["max_standby_archive_delay"], settings["max_standby_streaming_delay"] = "0", "0"
+		return settings, nil
+	}
+	copyRecovery("recovery_min_apply_delay")
+	if command := c.Recovery["restore_command"]; strings.TrimSpace(command) != "" {
+		settings["restore_command"] = interruptible(command)
+	}
+	keywords, err := upstreamKeywords(c, setup.Upstream)
+	if err != nil {
+		return nil, err
+	}
+	settings["primary_conninfo"] = pgbin.Conninfo(keywords)
+	settings["primary_slot_name"] = setup.Upstream.Slot
+	return settings, nil
+}
+
+func upstreamKeywords(c *config.PostgreSQL, upstream pgstate.Upstream) (map[string]string, error) {
+	given, err := pgbin.Keywords(upstream.ConnURL, c.Replication)
+	if err != nil {
+		return nil, fmt.Errorf("the address of %s: %w", upstream.Name, err)
+	}
+	keywords := map[string]string{
+		"connect_timeout": "5", "tcp_user_timeout": "10000",
+		"keepalives": "1", "keepalives_idle": "5", "keepalives_interval": "2", "keepalives_count": "3",
+	}
+	maps.Copy(keywords, given)
+	keywords["application_name"] = c.Name
+	if c.Replication.Password != "" {
+		keywords["passfile"] = c.PGPass
+	}
+	return keywords, nil
+}
+
+var valueEscaper = strings.NewReplacer(`\`, `\\`, `'`, `''`, "\n", `\n`, "\r", `\r`)
+
+// quote makes a literal for a configuration file or, after an E, for SQL.
+func quote(value string) string { return "'" + valueEscaper.Replace(value) + "'" }
+
+var parameterName = regexp.MustCompile(`^[a-z_][a-z0-9_]*(\.[a-z_][a-z0-9_]*)?$`)
+
+// A catalog remembers which parameters the installed PostgreSQL knows.
+type catalog struct {
+	mu    sync.Mutex
+	bin   pgbin.Dir
+	known map[string]bool
+}
+
+// dropUnusable removes the settings that would make PostgreSQL reject them all.
+func (s *Server) dropUnusable(ctx context.Context, settings map[string]string) error {
+	for name, value := range settings {
+		usable := parameterName.MatchString(name) && !strings.ContainsRune(value, 0)
+		if usable && !strings.Contains(name, ".") {
+			var err error
+			if usable, err = s.catalog.knows(ctx, s.bin(), s.dir.Path(), name); err != nil {
+				return err
+			}
+		}
+		if !usable {
+			s.warnOnce("ignoring a parameter that this PostgreSQL does not accept", "parameter", name)
+			delete(settings, name)
+		}
+	}
+	return nil
+}
+
+func (c *catalog) knows(ctx context.Context, bin pgbin.Dir, dataDir, name string) (bool, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.known == nil || c.bin != bin {
+		out, err := bin.Command(ctx, "postgres", "--describe-config").Output()
+		if err != nil {
+			return false, fmt.Errorf("list PostgreSQL's parameters: %w", err)
+		}
+		c.bin, c.known = bin, map[string]bool{}
+		for line := range strings.Lines(string(out)) {
+			listed, _, _ := strings.Cut(line, "\t")
+			c.known[strings.ToLower(listed)] = true
+		}
+	}
+	if known, asked := c.known[name]; asked {
+		return known, nil
+	}
+	// The list leaves out developer options.
+	err := bin.Command(ctx, "postgres", "-C", name, "-D", dataDir, "--config-file="+os.DevNull).Run()
+	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || !exit.Exited()) {
+		return false, fmt.Errorf("ask PostgreSQL about parameter %s: %w", name, err)
+	}
+	c.known[name] = err == nil
+	return err == nil, nil
+}

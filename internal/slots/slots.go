@@ -1,0 +1,115 @@
+// Package slots keeps a physical replication slot for each other member, on
+// primaries and standbys alike. It touches no slot but those of the members
+// that it is given.
+package slots
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/postgres"
+)
+
+// Tend makes the members' slots match keep, and drops the inactive slots of the
+// members in drop. It returns the members of either list that still have a
+// slot. A step that fails does not hold up the others.
+func Tend(ctx context.Context, server *postgres.Server, keep []pgstate.Slot, drop []string) (kept []string, err error) {
+	free, err := server.Dir().FreeWALSpace()
+	if err != nil {
+		return nil, fmt.Errorf("tend replication slots: %w", err)
+	}
+	err = server.Chores().Do(ctx, func(conn *pgx.Conn) error {
+		n, err := read(ctx, conn)
+		if err != nil {
+			return err
+		}
+		n.free = free
+		var failures []error
+		for _, s := range plan(n, keep, drop) {
+			if s.warning != "" {
+				server.Log().Warn("giving up a replication slot", "slot", s.slot, "because", s.warning)
+			}
+			if err := apply(ctx, conn, n, s); err != nil {
+				failures = append(failures, fmt.Errorf("%s slot %s: %w", s.verb, s.slot, err))
+			}
+		}
+		kept = n.withSlots(keep, drop)
+		return errors.Join(failures...)
+	})
+	return kept, err
+}
+
+func (n node) withSlots(keep []pgstate.Slot, drop []string) (members []string) {
+	note := func(member string) {
+		if s, exists := n.slots[pgstate.SlotName(member)]; exists && !s.foreign {
+			members = append(members, member)
+		}
+	}
+	for _, want := range keep {
+		note(want.Member)
+	}
+	for _, member := range drop {
+		note(member)
+	}
+	return members
+}
+
+const nodeQuery = `
+SELECT pg_is_in_recovery(),
+       (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0')::int8,
+       (redo_lsn - '0/0')::int8,
+       pg_size_bytes(current_setting('wal_segment_size')), pg_size_bytes(current_setting('wal_keep_size'))
+FROM pg_control_checkpoint()`
+
+const slotsQuery = `
+SELECT slot_name::text, slot_type <> 'physical' OR temporary, coalesce(active_pid, 0),
+       active AND EXISTS (SELECT FROM pg_stat_replication WHERE pid = active_pid AND state <> 'backup'
+           AND coalesce(reply_time, backend_start) < now() - interval '30 seconds'),
+       coalesce(wal_status = 'lost', false), coalesce(restart_lsn - '0/0', 0)::int8,
+       xmin IS NOT NULL OR catalog_xmin IS NOT NULL, coalesce(greatest(age(xmin), age(catalog_xmin)), 0)
+FROM pg_replication_slots`
+
+func read(ctx context.Context, conn *pgx.Conn) (node, error) {
+	n := node{slots: map[string]slot{}}
+	var batch pgx.Batch
+	batch.Queue(nodeQuery).QueryRow(func(row pgx.Row) error {
+		return row.Scan(&n.standby, &n.end, &n.redo, &n.segmentSize, &n.keepSize)
+	})
+	batch.Queue(slotsQuery).Query(func(rows pgx.Rows) error {
+		var name string
+		var s slot
+		_, err := pgx.ForEachRow(rows, []any{&name, &s.foreign, &s.holder, &s.stalled, &s.lost, &s.restart, &s.hasXmin, &s.xminAge},
+			func() error {
+				n.slots[name] = s
+				return nil
+			})
+		return err
+	})
+	if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
+		return node{}, fmt.Errorf("read replication slots: %w", err)
+	}
+	return n, nil
+}
+
+// apply carries out a step, and notes in n which slots exist after it.
+func apply(ctx context.Context, conn *pgx.Conn, n node, s step) (err error) {
+	switch s.verb {
+	case create:
+		if _, err = conn.Exec(ctx, `SELECT pg_create_physical_replication_slot($1, true)`, s.slot); err == nil {
+			n.slots[s.slot] = slot{}
+		}
+	case remove:
+		if _, err = conn.Exec(ctx, `SELECT pg_drop_replication_slot($1)`, s.slot); err == nil {
+			delete(n.slots, s.slot)
+		}
+	case advance:
+		_, err = conn.Exec(ctx, `SELECT pg_replication_slot_advance($1, $2::text::pg_lsn)`, s.slot, s.to.String())
+	case terminate:
+		_, err = conn.Exec(ctx, `SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = $1`, s.slot)
+	}
+	return err
+}

@@ -1,0 +1,85 @@
+// Package promote takes a standby through the steps of a failover: it drains
+// it, promotes it and checkpoints it.
+//
+// It does not choose the standby, and never touches etcd.
+package promote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/postgres"
+)
+
+var errUpstream = errors.New("the setup names an upstream, and must not")
+
+// Promote applies a Setup to a drained standby and makes it a primary. A
+// promotion that failed or was cancelled may still happen.
+func Promote(ctx context.Context, server *postgres.Server, setup pgstate.Setup) (pgstate.Data, error) {
+	if setup.Upstream.ConnURL != "" {
+		return pgstate.Data{}, errUpstream
+	}
+	defer server.Changed()
+	if err := enforceStandbyList(ctx, server, setup); err != nil {
+		return pgstate.Data{}, fmt.Errorf("prepare for promotion: %w", err)
+	}
+	err := server.Admin().Do(ctx, func(conn *pgx.Conn) error {
+		// Left to wait, pg_promote would poll only ten times a second.
+		if _, err := conn.Exec(ctx, `SELECT pg_promote(wait => false) WHERE pg_is_in_recovery()`); err != nil {
+			return err
+		}
+		return postgres.Poll(ctx, func() (primary bool, err error) {
+			err = conn.QueryRow(ctx, `SELECT NOT pg_is_in_recovery()`).Scan(&primary)
+			return primary, err
+		})
+	})
+	if err != nil {
+		return pgstate.Data{}, fmt.Errorf("promote: %w", err)
+	}
+	return server.Dir().Describe(ctx)
+}
+
+// enforceStandbyList makes sure that the very first commit waits for standbys.
+func enforceStandbyList(ctx context.Context, server *postgres.Server, setup pgstate.Setup) error {
+	var before string
+	if err := server.Admin().Do(ctx, func(conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, `SELECT current_setting('synchronous_standby_names')`).Scan(&before)
+	}); err != nil {
+		return err
+	}
+	if err := server.Configure(ctx, setup); err != nil || before != "" || setup.StandbyList == "" {
+		return err
+	}
+	// A list that was empty counts only once the checkpointer has reloaded. A
+	// new connection is accepted only after the postmaster has signalled it.
+	conn, err := server.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer postgres.Disconnect(conn)
+	_, err = conn.Exec(ctx, `CHECKPOINT`)
+	return err
+}
+
+// Checkpoint forces checkpoints on a primary until pg_control shows the timeline
+// being written. Before that, pg_rewind can wrongly find nothing to do.
+func Checkpoint(ctx context.Context, server *postgres.Server) error {
+	conn, err := server.Connect(ctx)
+	if err != nil {
+		return fmt.Errorf("checkpoint: %w", err)
+	}
+	defer postgres.Disconnect(conn)
+	return postgres.Poll(ctx, func() (current bool, err error) {
+		if _, err := conn.Exec(ctx, `CHECKPOINT`); err != nil {
+			return false, fmt.Errorf("checkpoint: %w", err)
+		}
+		err = conn.QueryRow(ctx, `
+			SELECT timeline_id = ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int
+			FROM pg_control_checkpoint()`).Scan(&current)
+		return current, err
+	})
+}
