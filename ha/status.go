@@ -4,6 +4,7 @@ import (
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
 // Status is what a node tells load balancers and operators about itself.
@@ -22,6 +23,7 @@ type Status struct {
 	Lag      cluster.Lag
 	LagKnown bool
 	SystemID string
+	History  wal.History
 	// Postgres is the latest look at the server.
 	Postgres pgstate.Observation
 }
@@ -29,7 +31,8 @@ type Status struct {
 // Status returns the node's status as of its last step.
 func (n *Node) Status() Status {
 	s, f := &n.server, &n.follower
-	status := Status{Role: n.role(), State: n.state(), Checkpointed: true, SystemID: s.data.SystemID, Postgres: s.seen}
+	status := Status{Role: n.role(), State: n.state(), Checkpointed: true,
+		SystemID: s.data.SystemID, History: s.data.History, Postgres: s.seen}
 	if l := n.lead; l != nil {
 		if l.settled {
 			status.LeadsUntil = n.leadsUntil()
