@@ -22,6 +22,11 @@ type Local struct {
 	PublishedTags map[string]any
 	// Warnings are for the log: keys that have no effect.
 	Warnings []string
+
+	// host has the PostgreSQL settings that only the local file can give, and
+	// postgres is the section as written, to be laid over the dynamic one.
+	host     PostgreSQL
+	postgres *node
 }
 
 // Log is the log section.

@@ -1,0 +1,115 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/pgbaton/pgbaton/internal/cluster"
+)
+
+// Dynamic is the configuration that all members share. It is immutable.
+type Dynamic struct {
+	Settings cluster.Settings
+	// JSON is the value as stored; nil for the defaults.
+	JSON []byte
+	// Warnings name keys that have no effect.
+	Warnings []string
+	// Refused names keys that this release cannot honour and that are unsafe to
+	// ignore. They are no parse error, so that the other keys, such as pause,
+	// still reach a running agent.
+	Refused []string
+
+	postgres *node
+}
+
+// ParseDynamic reads the value of /config. Empty input gives the defaults of a
+// new cluster, but a stored value with no synchronous_mode has it off, as in Patroni.
+func ParseDynamic(data []byte) (*Dynamic, error) {
+	const source = "/config"
+	if len(bytes.TrimSpace(data)) == 0 {
+		return &Dynamic{Settings: cluster.DefaultSettings()}, nil
+	}
+	if err := checkSize(source, data); err != nil {
+		return nil, err
+	}
+	var object map[string]any
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	if err := decoder.Decode(&object); err != nil || object == nil || !json.Valid(data) {
+		return nil, errors.New(source + `: not a JSON object; store one such as {"ttl":30}`)
+	}
+	root, err := (&builder{source: source}).fromJSON(object, "", 0)
+	if err != nil {
+		return nil, err
+	}
+	r := reader{lenient: true}
+	r.checkKeys(root, dynamicSection)
+	settings := r.settings(root)
+	if r.err != nil {
+		return nil, r.err
+	}
+	return &Dynamic{
+		Settings: settings, JSON: bytes.Clone(data),
+		Warnings: r.warnings, Refused: r.refused, postgres: root.get("postgresql"),
+	}, nil
+}
+
+// Settings returns d's settings with the local use_pg_rewind applied.
+func (l *Local) Settings(d *Dynamic) cluster.Settings {
+	settings := cluster.DefaultSettings()
+	if d != nil {
+		settings = d.Settings
+	}
+	settings.UseRewind = new(reader).boolean(l.postgres.get("use_pg_rewind"), settings.UseRewind)
+	return settings
+}
+
+// settings reads and checks a whole dynamic configuration.
+func (r *reader) settings(n *node) cluster.Settings {
+	const leastTimeout = 500 * time.Millisecond
+	s := cluster.DefaultSettings()
+	s.TTL = r.seconds(n.get("ttl"), s.TTL, 20*time.Second).Truncate(time.Second)
+	retry := r.seconds(n.get("retry_timeout"), 10*time.Second, 3*time.Second)
+	s.LoopWait = max(time.Second, min(r.seconds(n.get("loop_wait"), s.LoopWait, time.Second), s.TTL-2*retry))
+	s.FailoverTimeout = r.seconds(n.get("failover_timeout"), s.FailoverTimeout, leastTimeout)
+	s.PrimaryHangTimeout = r.seconds(n.get("primary_hang_timeout"), s.PrimaryHangTimeout, leastTimeout)
+	s.StandbyStallTimeout = r.seconds(n.get("standby_stall_timeout"), s.StandbyStallTimeout, leastTimeout)
+	start := cmp.Or(n.get("primary_start_timeout"), n.get("master_start_timeout"))
+	s.PrimaryStartTimeout, s.PrimaryStartTimeoutSet = r.seconds(start, s.PrimaryStartTimeout, 0), start != nil
+	s.MemberSlotsTTL = r.seconds(n.get("member_slots_ttl"), s.MemberSlotsTTL, 0)
+	if lag := n.get("maximum_lag_on_failover"); lag != nil {
+		size, ok := parseNumber(r.setting(lag), byteUnits)
+		if !ok {
+			r.fail(lag, "%q is not a size; write a number of bytes such as 1048576", lag.text)
+		}
+		s.MaximumLagOnFailover = uint64(min(max(size, 0), 1<<62))
+	}
+	s.Mode = r.syncMode(n.get("synchronous_mode"))
+	s.Strict = r.boolean(n.get("synchronous_mode_strict"), false)
+	if count := n.get("synchronous_node_count"); count != nil {
+		s.SyncNodeCount = max(1, r.integer(count, 1))
+	}
+	s.Paused = r.boolean(n.get("pause"), false)
+	s.UseSlots = r.boolean(n.get("postgresql", "use_slots"), s.UseSlots)
+	s.UseRewind = r.boolean(n.get("postgresql", "use_pg_rewind"), s.UseRewind)
+	r.checkPostgres(n.get("postgresql"), true)
+	return s
+}
+
+func (r *reader) syncMode(n *node) cluster.SyncMode {
+	text := r.text(n, "off")
+	on, ok := parseBool(text)
+	switch {
+	case strings.EqualFold(text, string(cluster.SyncQuorum)):
+		return cluster.SyncQuorum
+	case on:
+		return cluster.SyncOn
+	case !ok:
+		r.fail(n, "%q is not a mode; use quorum, on or off", text)
+	}
+	return cluster.SyncOff
+}

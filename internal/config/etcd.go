@@ -1,0 +1,120 @@
+package config
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net/url"
+	"strings"
+)
+
+const etcdPort = 2379
+
+var errEtcdAddress = errors.New("not a valid etcd address; write host:port, http://host:port or https://host:port")
+
+// ParseDCSURL reads etcd3://host:port/namespace. The scheme may also be http or
+// https, or be left out. The namespace is empty if the URL has none.
+func ParseDCSURL(text string) (etcd Etcd, namespace string, err error) {
+	if scheme, rest, ok := strings.Cut(text, "://"); ok && scheme == "etcd3" {
+		text = rest
+	} else if ok && listed(otherStores, scheme) {
+		return Etcd{}, "", errors.New(scheme + ":// is not supported; pgbaton needs etcd's v3 API, so write etcd3://host:port")
+	}
+	path, err := etcd.addEndpoint(text, "http", etcdPort)
+	if err != nil {
+		return Etcd{}, "", err
+	}
+	return etcd, strings.Trim(path, "/"), nil
+}
+
+// addEndpoint takes in an address or URL with its credentials, and returns its path.
+func (e *Etcd) addEndpoint(text, scheme string, defaultPort int) (string, error) {
+	if !strings.Contains(text, "://") {
+		text = scheme + "://" + text
+	}
+	u, err := url.Parse(text)
+	if err != nil {
+		return "", errEtcdAddress // err would repeat the password
+	}
+	host, port, ok := splitAddress(u.Host, defaultPort)
+	if !ok || host == "" || !listed("http https", u.Scheme) {
+		return "", errEtcdAddress
+	}
+	if u.User != nil {
+		e.Username = u.User.Username()
+		e.Password, _ = u.User.Password()
+	}
+	if u.Scheme == "https" && e.TLS == nil {
+		e.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
+	}
+	e.Endpoints = append(e.Endpoints, u.Scheme+"://"+hostPort(host, port))
+	return u.Path, nil
+}
+
+func (r *reader) etcd(n *node) Etcd {
+	e := Etcd{
+		UseProxies: r.boolean(n.get("use_proxies"), false) || n.get("proxy") != nil,
+		Username:   r.text(n.get("username"), ""),
+		Password:   r.text(n.get("password"), ""),
+	}
+	at := cmp.Or(n.get("proxy"), n.get("url"), n.get("hosts"), n.get("host"))
+	if at == nil {
+		return e
+	}
+	scheme := strings.ToLower(r.text(n.get("protocol"), "http"))
+	if !listed("http https", scheme) {
+		r.fail(n.get("protocol"), "%q is not a protocol; use http or https", scheme)
+	}
+	for _, address := range r.hosts(at) {
+		if _, err := e.addEndpoint(address, scheme, r.integer(n.get("port"), etcdPort)); err != nil {
+			r.fail(at, "%v", err)
+		}
+	}
+	if (e.Username == "") != (e.Password == "") {
+		r.fail(n, "has only one of username and password; give both or neither")
+	}
+	r.etcdTLS(n, e.TLS)
+	return e
+}
+
+// hosts reads a list, or a comma-separated text that may be bracketed and quoted.
+func (r *reader) hosts(n *node) []string {
+	if n.items != nil {
+		return r.list(n)
+	}
+	text := strings.TrimSpace(r.text(n, ""))
+	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") && strings.ContainsAny(text, `.,'"`) {
+		text = text[1 : len(text)-1]
+	}
+	return strings.FieldsFunc(text, func(c rune) bool { return strings.ContainsRune(", \t\n'\"", c) })
+}
+
+// etcdTLS loads the section's certificates into settings, which is nil for plain HTTP.
+func (r *reader) etcdTLS(n *node, settings *tls.Config) {
+	ca, cert, key := n.get("cacert"), n.get("cert"), n.get("key")
+	if first := cmp.Or(ca, cert, key); first != nil && settings == nil {
+		r.fail(first, "is set, but etcd would be reached without TLS; set etcd3.protocol to https, or remove it")
+		return
+	}
+	if ca != nil {
+		settings.RootCAs = x509.NewCertPool()
+		if pem, err := readFile(r.text(ca, "")); err != nil {
+			r.fail(ca, "%v; name a PEM file that this user can read", err)
+		} else if !settings.RootCAs.AppendCertsFromPEM(pem) {
+			r.fail(ca, "%s holds no certificate; name a PEM file", ca.text)
+		}
+	}
+	if at := cmp.Or(cert, key); at != nil {
+		certFile := r.text(cert, "")
+		keyFile := r.text(key, certFile)
+		// Read at every handshake, so that a renewed certificate needs no restart.
+		settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			pair, err := tls.LoadX509KeyPair(certFile, keyFile)
+			return &pair, err
+		}
+		if _, err := settings.GetClientCertificate(nil); err != nil {
+			r.fail(at, "%v; set cert and key to a matching pair of PEM files that this user can read", err)
+		}
+	}
+}

@@ -1,0 +1,265 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Limits on one document. Values are counted after aliases are expanded.
+const (
+	maxBytes  = 1 << 20
+	maxDepth  = 32
+	maxValues = 50_000
+)
+
+// A node is a value together with where it was written. A nil node is absent.
+type node struct {
+	// source is a file and line, or a variable; path is the dotted key.
+	source, path string
+	// scalar is a bool, json.Number or string, and text is how it was spelt.
+	scalar any
+	text   string
+	items  []*node
+	fields map[string]*node
+}
+
+func (n *node) null() bool {
+	return n == nil || n.scalar == nil && n.items == nil && n.fields == nil
+}
+
+// get follows keys down from n. A null value counts as absent.
+func (n *node) get(keys ...string) *node {
+	for _, key := range keys {
+		if n == nil {
+			return nil
+		}
+		n = n.fields[key]
+	}
+	if n.null() {
+		return nil
+	}
+	return n
+}
+
+// keys returns the keys that have a value, sorted.
+func (n *node) keys() []string {
+	if n == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(n.fields)), func(key string) bool { return n.fields[key].null() })
+}
+
+func (n *node) place() string {
+	if n.path == "" {
+		return n.source
+	}
+	return n.source + ": " + n.path
+}
+
+// plain returns n as encoding/json takes it.
+func (n *node) plain() any {
+	switch {
+	case n.fields != nil:
+		fields := map[string]any{}
+		for _, key := range n.keys() {
+			fields[key] = n.fields[key].plain()
+		}
+		return fields
+	case n.items != nil:
+		items := make([]any, len(n.items))
+		for i, item := range n.items {
+			items[i] = item.plain()
+		}
+		return items
+	}
+	return n.scalar
+}
+
+// merge lays over on top of n: maps merge deeply, and anything else replaces.
+func (n *node) merge(over *node) {
+	for key, value := range over.fields {
+		if old := n.fields[key]; old != nil && old.fields != nil && value.fields != nil {
+			old.merge(value)
+		} else {
+			n.fields[key] = value
+		}
+	}
+}
+
+func join(path, key string) string { return strings.TrimPrefix(path+"."+key, ".") }
+
+// A builder turns a parsed document into nodes, within the limits.
+type builder struct {
+	source string
+	// lines says whether line numbers mean anything to the user.
+	lines  bool
+	values int
+}
+
+func (b *builder) newNode(line int, path string, depth int) (*node, error) {
+	n := &node{source: b.source, path: path}
+	if b.lines {
+		n.source = fmt.Sprintf("%s:%d", b.source, line)
+	}
+	if b.values++; b.values > maxValues || depth > maxDepth {
+		return nil, fmt.Errorf("%s: more than %d values or %d levels of nesting; simplify it, and look for an alias that refers to itself",
+			n.source, maxValues, maxDepth)
+	}
+	return n, nil
+}
+
+func checkSize(source string, data []byte) error {
+	if len(data) > maxBytes {
+		return fmt.Errorf("%s: larger than the limit of %d bytes; check that it is a configuration", source, maxBytes)
+	}
+	return nil
+}
+
+// parse reads a YAML document.
+func (b *builder) parse(data []byte) (*node, error) {
+	if err := checkSize(b.source, data); err != nil {
+		return nil, err
+	}
+	root := &node{source: b.source}
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return root, nil
+		} else if err != nil {
+			// An unquoted password that starts with * would be quoted back as an anchor's name.
+			cause, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "yaml: "), " '")
+			if !strings.HasSuffix(cause, "unknown anchor") {
+				cause = strings.TrimPrefix(err.Error(), "yaml: ")
+			}
+			return nil, fmt.Errorf("%s: not valid YAML: %s; save it as UTF-8, indent with spaces, and quote values that hold punctuation", b.source, cause)
+		}
+		next, err := b.fromYAML(document.Content[0], document.Line, "", 0)
+		switch {
+		case err != nil:
+			return nil, err
+		case root.null():
+			root = next
+		case !next.null():
+			return nil, fmt.Errorf("%s: a second YAML document starts here; remove the --- line", next.source)
+		}
+	}
+}
+
+func (b *builder) fromYAML(y *yaml.Node, line int, path string, depth int) (*node, error) {
+	n, err := b.newNode(line, path, depth)
+	if err != nil {
+		return nil, err
+	}
+	switch y.Kind {
+	case yaml.AliasNode:
+		return b.fromYAML(y.Alias, line, path, depth+1)
+	case yaml.SequenceNode:
+		n.items = make([]*node, len(y.Content))
+		for i, item := range y.Content {
+			if n.items[i], err = b.fromYAML(item, item.Line, path, depth+1); err != nil {
+				return nil, err
+			}
+		}
+	case yaml.MappingNode:
+		return n, b.fillMap(n, y, depth)
+	default:
+		n.text, n.scalar = y.Value, resolve(y)
+	}
+	return n, nil
+}
+
+func (b *builder) fillMap(n *node, y *yaml.Node, depth int) error {
+	n.fields = map[string]*node{}
+	var inherited []*node
+	for pair := range slices.Chunk(y.Content, 2) {
+		key, path := pair[0], join(n.path, pair[0].Value)
+		if key.Tag == "!!merge" {
+			path = n.path
+		}
+		value, err := b.fromYAML(pair[1], key.Line, path, depth+1)
+		switch {
+		case err != nil:
+			return err
+		case key.Tag == "!!merge":
+			inherited = append(append(inherited, value), value.items...)
+		case key.Kind != yaml.ScalarNode:
+			return fmt.Errorf("%s: a key must be a plain word; look for a template's {{ }} that was not filled in", value.source)
+		case n.fields[key.Value] != nil:
+			return fmt.Errorf("%s: already set at %s; keep one of the two", value.place(), n.fields[key.Value].source)
+		default:
+			n.fields[key.Value] = value
+		}
+	}
+	for _, parent := range inherited {
+		for key, value := range parent.fields {
+			if n.fields[key] == nil {
+				n.fields[key] = value
+			}
+		}
+	}
+	return nil
+}
+
+var (
+	yamlBool    = regexp.MustCompile(`^(?:(yes|Yes|YES|true|True|TRUE|on|On|ON)|no|No|NO|false|False|FALSE|off|Off|OFF)$`)
+	yamlInteger = regexp.MustCompile(`^[-+]?(?:[0-9][0-9_]*|0x[0-9a-fA-F_]+|0b[01_]+)$`)
+	yamlFloat   = regexp.MustCompile(`^[-+]?(?:[0-9][0-9_]*\.[0-9_]*|\.[0-9]+)(?:[eE][-+][0-9]+)?$`)
+)
+
+// resolve types a scalar by YAML 1.1, which Patroni's files are written in.
+func resolve(y *yaml.Node) any {
+	if y.Tag == "!!null" {
+		return nil
+	}
+	if y.Style != 0 && y.Tag == "!!str" {
+		return y.Value
+	}
+	if match := yamlBool.FindStringSubmatch(y.Value); match != nil {
+		return match[1] != ""
+	}
+	digits := strings.ReplaceAll(y.Value, "_", "")
+	if i, err := strconv.ParseInt(digits, 0, 64); err == nil && yamlInteger.MatchString(y.Value) {
+		return json.Number(strconv.FormatInt(i, 10))
+	}
+	if f, err := strconv.ParseFloat(digits, 64); err == nil && yamlFloat.MatchString(y.Value) {
+		return json.Number(strconv.FormatFloat(f, 'f', -1, 64))
+	}
+	return y.Value
+}
+
+func (b *builder) fromJSON(value any, path string, depth int) (*node, error) {
+	n, err := b.newNode(0, path, depth)
+	if err != nil {
+		return nil, err
+	}
+	switch value := value.(type) {
+	case map[string]any:
+		n.fields = map[string]*node{}
+		for key, field := range value {
+			if n.fields[key], err = b.fromJSON(field, join(path, key), depth+1); err != nil {
+				return nil, err
+			}
+		}
+	case []any:
+		n.items = make([]*node, len(value))
+		for i, item := range value {
+			if n.items[i], err = b.fromJSON(item, path, depth+1); err != nil {
+				return nil, err
+			}
+		}
+	default:
+		n.scalar, n.text = value, fmt.Sprint(value)
+	}
+	return n, nil
+}

@@ -1,0 +1,250 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A reader turns nodes into typed values. It keeps the first error and carries
+// on, so that the code for a section reads as a list of its keys.
+type reader struct {
+	err      error
+	warnings []string
+	// refused are the settings in use that this release cannot honour.
+	refused []string
+	// lenient makes a misspelt key a warning.
+	lenient bool
+}
+
+func (r *reader) fail(n *node, format string, args ...any) {
+	if r.err == nil {
+		r.err = fmt.Errorf("%s: %s", n.place(), fmt.Sprintf(format, args...))
+	}
+}
+
+func (r *reader) warn(n *node, format string, args ...any) {
+	r.warnings = append(r.warnings, n.place()+": "+fmt.Sprintf(format, args...))
+}
+
+// require returns the value at a dotted path under root.
+func (r *reader) require(root *node, path, what string) *node {
+	n := root.get(strings.Split(path, ".")...)
+	if n == nil || n.scalar == "" {
+		r.fail(root, "%s is missing; set it to %s", path, what)
+		return nil
+	}
+	return n
+}
+
+// section returns n if it is a map.
+func (r *reader) section(n *node) *node {
+	if n != nil && n.fields == nil {
+		r.fail(n, "must be a section; write its `key: value` lines indented below it")
+		return nil
+	}
+	return n
+}
+
+// text returns a scalar as it was spelt, so that a password like 0123 survives.
+func (r *reader) text(n *node, fallback string) string {
+	if n.null() {
+		return fallback
+	}
+	if n.scalar == nil {
+		r.fail(n, "must be a single value, not a list or a section; quote it if it holds brackets or a colon")
+	} else if strings.ContainsRune(n.text, 0) {
+		r.fail(n, "holds a NUL character; remove it")
+	}
+	return n.text
+}
+
+// setting returns a scalar as PostgreSQL reads it.
+func (r *reader) setting(n *node) string {
+	switch value := n.scalar.(type) {
+	case bool:
+		if value {
+			return "on"
+		}
+		return "off"
+	case json.Number:
+		return value.String()
+	}
+	return r.text(n, "")
+}
+
+func parseBool(text string) (value, ok bool) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "on", "true", "yes", "1":
+		return true, true
+	case "off", "false", "no", "0":
+		return false, true
+	}
+	return false, false
+}
+
+func (r *reader) boolean(n *node, fallback bool) bool {
+	if n == nil {
+		return fallback
+	}
+	value, ok := parseBool(r.text(n, ""))
+	if !ok {
+		r.fail(n, "%q is not a boolean; write true or false", n.text)
+	}
+	return value
+}
+
+var (
+	quantity    = regexp.MustCompile(`^\s*([-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?)\s*([a-zA-Z]*)\s*$`)
+	noUnits     = map[string]float64{"": 1}
+	secondUnits = map[string]float64{"": 1, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
+	byteUnits   = map[string]float64{"": 1, "B": 1, "kB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30, "TB": 1 << 40}
+	mbUnits     = map[string]float64{"": 1, "B": 1.0 / (1 << 20), "kB": 1.0 / (1 << 10), "MB": 1, "GB": 1 << 10, "TB": 1 << 20}
+)
+
+func parseNumber(text string, units map[string]float64) (float64, bool) {
+	if i, err := strconv.ParseInt(strings.TrimSpace(text), 0, 64); err == nil {
+		return float64(i), true
+	}
+	match := quantity.FindStringSubmatch(text)
+	if match == nil {
+		return 0, false
+	}
+	f, err := strconv.ParseFloat(match[1], 64)
+	unit, known := units[match[2]]
+	return f * unit, err == nil && known
+}
+
+func (r *reader) integer(n *node, fallback int) int {
+	if n == nil {
+		return fallback
+	}
+	f, ok := parseNumber(r.setting(n), noUnits)
+	if !ok || f != math.Trunc(f) || math.Abs(f) > math.MaxInt32 {
+		r.fail(n, "%q is not a whole number in range; write one such as 1", n.text)
+		return fallback
+	}
+	return int(f)
+}
+
+const maxSeconds = 365 * 86400
+
+// seconds reads a duration, and raises it to least as Patroni does.
+func (r *reader) seconds(n *node, fallback, least time.Duration) time.Duration {
+	if n == nil {
+		return fallback
+	}
+	f, ok := parseNumber(r.setting(n), secondUnits)
+	if !ok || math.Abs(f) > maxSeconds {
+		r.fail(n, "%q is not a number of seconds up to a year; write one such as %g", n.text, fallback.Seconds())
+		return fallback
+	}
+	d := time.Duration(math.Round(f * float64(time.Second)))
+	if d < least {
+		r.warn(n, "raised to its minimum, %g", least.Seconds())
+	}
+	return max(d, least)
+}
+
+// list returns nil only if n is absent.
+func (r *reader) list(n *node) []string {
+	if n == nil {
+		return nil
+	}
+	if n.items == nil {
+		r.fail(n, "must be a list; start each entry on its own line with `- `")
+	}
+	lines := []string{}
+	for _, item := range n.items {
+		if !item.null() {
+			lines = append(lines, r.text(item, ""))
+		}
+	}
+	return lines
+}
+
+var optionName = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9-]*$`)
+
+// options turns a map, or a list of flags and one-key maps, into long options.
+func (r *reader) options(n *node, reserved ...string) []string {
+	if n == nil {
+		return nil
+	}
+	var args []string
+	add := func(at *node, option string) {
+		name, _, _ := strings.Cut(option, "=")
+		// The programs take any unambiguous prefix of an option's name.
+		if slices.ContainsFunc(reserved, func(full string) bool { return strings.HasPrefix(full, name) }) {
+			r.fail(at, "the option %q is pgbaton's to choose; remove it", name)
+		} else if !optionName.MatchString(name) {
+			r.fail(at, "%q is not an option's name; write the long name without dashes in front", name)
+		}
+		args = append(args, "--"+option)
+	}
+	items := n.items
+	if items == nil {
+		items = []*node{n}
+	}
+	for _, item := range items {
+		if item.fields == nil && !item.null() {
+			add(item, r.text(item, ""))
+		}
+		for _, key := range item.keys() {
+			add(item.get(key), key+"="+r.text(item.get(key), ""))
+		}
+	}
+	return args
+}
+
+var hostName = regexp.MustCompile(`^[\pL\pN_.-]*$`)
+
+// splitAddress reads host[:port]. A defaultPort of zero makes the port required.
+func splitAddress(address string, defaultPort int) (host string, port int, ok bool) {
+	address = strings.TrimSpace(address)
+	host, portText, err := net.SplitHostPort(address)
+	if err != nil {
+		host, portText = strings.Trim(address, "[]"), strconv.Itoa(defaultPort)
+		// Patroni also takes an IPv6 address and a port with no brackets.
+		if i := strings.LastIndex(address, ":"); i > 0 && net.ParseIP(host) == nil {
+			host, portText = address[:i], address[i+1:]
+		}
+	}
+	port, err = strconv.Atoi(portText)
+	validHost := host == "*" || hostName.MatchString(host) || net.ParseIP(host) != nil
+	return host, port, err == nil && port > 0 && port <= math.MaxUint16 && validHost
+}
+
+func (r *reader) address(n *node, address string, defaultPort int) (string, int) {
+	host, port, ok := splitAddress(address, defaultPort)
+	if !ok {
+		r.fail(n, "not a valid address; write host:port with a port from 1 to 65535, and an IPv6 host in brackets")
+	}
+	return host, port
+}
+
+func hostPort(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
+
+func wildcard(host string) bool {
+	return host == "" || host == "*" || net.ParseIP(host).IsUnspecified()
+}
+
+// published returns the address at which others reach a section's listener.
+func (r *reader) published(section *node, host string, port int) string {
+	at := section.get("connect_address")
+	if at == nil {
+		at = section.get("listen")
+	} else {
+		host, port = r.address(at, r.text(at, ""), port)
+	}
+	if wildcard(host) {
+		r.fail(at, "other members cannot connect to %q; set %s.connect_address to this host's own address and port",
+			hostPort(host, port), section.path)
+	}
+	return hostPort(host, port)
+}
