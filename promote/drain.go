@@ -97,10 +97,12 @@ FROM pg_stat_get_activity(NULL)`
 // The startup process does not reload while it waits for a session, so the
 // zero delays of a detached standby cannot end that wait. PostgreSQL does not
 // say who holds a snapshot, pin or temporary file in its way, so all who might go.
+// pg_blocking_pids does not know the startup process.
 const endBlockersQuery = `
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE pid <> pg_backend_pid() AND application_name <> '` + postgres.ApplicationName + `' AND datid IS NOT NULL
-  AND CASE WHEN $2 = 'Lock' THEN pid = ANY (pg_blocking_pids($1))
+  AND CASE WHEN $2 = 'Lock' THEN pid IN (SELECT held.pid FROM pg_locks held JOIN pg_locks wanted USING (database, relation)
+                WHERE wanted.pid = $1 AND NOT wanted.granted)
            WHEN $3 = 'RecoveryConflictSnapshot' THEN backend_xmin IS NOT NULL
            ELSE state <> 'idle' END`
 

@@ -37,8 +37,8 @@ func TestConfigure(t *testing.T) {
 	a.Config.Parameters["include"] = "missing.conf"
 	a.Config.Parameters["a = 1\nb"] = "1"
 	a.Config.Parameters["trace_notify"] = "on"
-	a.SQL(`ALTER SYSTEM SET synchronous_standby_names = 'other'`)
-	a.SQL(`ALTER SYSTEM SET local_preload_libraries = ''`)
+	a.Must(os.WriteFile(filepath.Join(a.Config.DataDir, "postgresql.auto.conf"),
+		[]byte("synchronous_standby_names = 'other'\nlocal_preload_libraries = ''\n"), 0o600))
 	a.Must(a.Configure(a.Ctx, pgstate.Setup{Closed: true, StandbyList: `ANY 1 ("b")`}))
 	b := a.Standby(t, "b") // A closed server can be copied and followed.
 	if got := a.SQL(`SELECT current_setting('app.text') || current_setting('trace_notify')`); got != hostile+"on" {
