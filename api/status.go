@@ -26,7 +26,7 @@ type Status struct {
 	Tags             map[string]any `json:"tags,omitempty"`
 	EtcdSeen         int64          `json:"dcs_last_seen"`
 	SystemID         string         `json:"database_system_identifier,omitempty"`
-	Identity         Identity       `json:"patroni"`
+	Patroni          Identity       `json:"patroni"`
 	// Agent is nil for a member that runs Patroni.
 	Agent *cluster.AgentStatus `json:"pgbaton,omitempty"`
 }
@@ -93,7 +93,7 @@ func describeStatus(s *Snapshot) Status {
 		Tags:             s.Member.Tags,
 		EtcdSeen:         max(s.EtcdSeen.Unix(), 0),
 		SystemID:         s.Status.SystemID,
-		Identity:         Identity{Version: cluster.PatroniVersion, Scope: s.Scope, Name: s.Member.Name},
+		Patroni:          Identity{Version: cluster.PatroniVersion, Scope: s.Scope, Name: s.Member.Name},
 	}
 	if s.Member.Agent != nil {
 		agent := *s.Member.Agent

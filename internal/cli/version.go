@@ -61,7 +61,7 @@ func (a *app) memberVersion(ctx context.Context, view *cluster.View, name string
 	if err != nil {
 		return "", err
 	}
-	versions := "Patroni " + status.Identity.Version
+	versions := "Patroni " + status.Patroni.Version
 	if status.Agent != nil {
 		versions = "pgbaton " + status.Agent.Version
 	}
