@@ -1,0 +1,348 @@
+package sim
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+)
+
+const (
+	etcdTimeout  = time.Second
+	probeTimeout = time.Second
+)
+
+// An agent is one run of the loop around a Node.
+type agent struct {
+	process
+	w    *world
+	host *host
+	node *ha.Node
+
+	wakeAt   time.Duration
+	decision ha.Decision
+	status   ha.Status
+	logged   string
+
+	// watched is the change of etcd last sent to it, and seen the last that arrived.
+	watched, seen uint64
+	lease         cluster.LeaseID
+	job           *job
+	inspected     *directory
+	// underWay holds the actions of which there may be only one at a time.
+	underWay struct{ write, refresh, probe, save, checkpoint, slots bool }
+}
+
+var agentStatus = &cluster.AgentStatus{}
+
+func (h *host) startAgent() {
+	w := h.w
+	a := &agent{w: w, host: h, wakeAt: w.now, inspected: h.data}
+	a.node = ha.New(ha.Options{
+		Name: h.name, APIURL: "http://" + h.name, ConnURL: "postgres://" + h.name,
+		Run: w.nextSerial(), Tags: h.tags, MayBootstrap: true, StateDir: "its state directory",
+	}, h.memory, h.clock())
+	h.agent = a
+	w.tell(happened, "%s: the agent starts", h)
+	w.after(w.latency(), &a.process, a.keepLease)
+	w.etcd.notify()
+}
+
+func (a *agent) send(d time.Duration, event ha.Event) {
+	a.w.after(d, &a.process, func() { a.step(event) })
+}
+
+func (a *agent) step(event ha.Event) {
+	if a.dead {
+		return
+	}
+	w, h := a.w, a.host
+	now := h.clock()
+	out := a.node.Step(now, event)
+	w.steps++
+	if out.WakeAt <= now {
+		w.violate(badAction, "%s asks to be woken at a time that is not in the future", h)
+	}
+	a.wakeAt, a.decision, a.status = h.when(out.WakeAt), out.Decision, a.node.Status()
+	if w.story != nil {
+		if text := out.Decision.String(); text != a.logged {
+			a.logged = text
+			w.tell(decided, "%s: %s", h, text)
+		}
+	}
+	for _, action := range out.Actions {
+		a.perform(action)
+	}
+}
+
+func (a *agent) perform(action ha.Action) {
+	w, h := a.w, a.host
+	switch action := action.(type) {
+	case ha.SetDeadline:
+		h.setDeadline(action.Until)
+	case ha.Send:
+		a.report(w.host(action.To.Name), action.Report)
+	case ha.Write:
+		w.moves, w.mover = w.moves+1, h
+		a.write(action.Write)
+	case ha.Refresh:
+		a.refresh()
+	case ha.Probe:
+		a.probe()
+	case ha.Save:
+		a.save(action.Memory)
+	case ha.Checkpoint:
+		a.checkpoint()
+	case ha.TendSlots:
+		a.tendSlots(action)
+	case ha.Run:
+		w.moves, w.mover = w.moves+1, h
+		a.run(action)
+	case ha.Answer:
+		w.tell(decided, "%s answers: %s", h, describeAnswer(action))
+	case ha.Exit:
+		h.killAgent()
+		if action.Err != nil {
+			w.tell(decided, "%s fails: %v", h, action.Err)
+		} else {
+			h.superviseAgent(w.between(50*ms, 300*ms))
+		}
+	default:
+		w.violate(badAction, "the model has no action %T", action)
+	}
+}
+
+func (a *agent) begin(underWay *bool, name string) {
+	if *underWay {
+		a.w.violate(badAction, "%s begins a second %s", a.host, name)
+	}
+	*underWay = true
+}
+
+func (a *agent) end(underWay *bool, event ha.Event) {
+	*underWay = false
+	a.step(event)
+}
+
+func (a *agent) report(to *host, report *ha.Report) {
+	if to == nil || to.agent == nil {
+		return
+	}
+	for range a.w.copies(a.host.index, to.index) {
+		to.agent.send(a.w.latency(), ha.Heard{Report: report})
+	}
+}
+
+// see delivers a view, unless a later one has been.
+func (a *agent) see(view *cluster.View, changes uint64) {
+	if changes > a.seen {
+		a.seen = changes
+		a.step(ha.Viewed{View: view})
+	}
+}
+
+// call makes a request of etcd. It may be served after the caller has given up
+// or died. Either answered or timedOut follows.
+func (a *agent) call(delay time.Duration, serve, answered, timedOut func()) {
+	w, e := a.w, &a.w.etcd
+	giveUpAt := w.now + etcdTimeout
+	giveUp := func() { w.after(max(giveUpAt-w.now, 0), &a.process, timedOut) }
+	if e.down > 0 || !w.reaches(a.host.index, etcdSite) {
+		giveUp()
+		return
+	}
+	late := delay >= etcdTimeout
+	if late {
+		giveUp()
+	}
+	id := e.id
+	w.after(delay, nil, func() {
+		served := e.down == 0 && e.id == id
+		if served {
+			serve()
+		}
+		back := w.latency()
+		switch {
+		case late:
+		case served && w.reaches(etcdSite, a.host.index) && w.now+back < giveUpAt:
+			w.after(back, &a.process, answered)
+		default:
+			giveUp()
+		}
+	})
+}
+
+func (a *agent) write(write cluster.Write) {
+	a.begin(&a.underWay.write, "write")
+	w, e := a.w, &a.w.etcd
+	delay := w.latency() + w.between(ms, 5*ms)
+	if e.slow > 0 && !w.oneIn(3) {
+		delay = w.between(2*etcdTimeout, 8*etcdTimeout)
+	}
+	var view *cluster.View
+	var changes uint64
+	var leaseLives bool
+	a.call(delay, func() {
+		leaseLives = e.apply(a.host, write)
+		view, changes = e.view(), e.changes
+	}, func() {
+		if !leaseLives {
+			a.end(&a.underWay.write, ha.Written{Err: errLeaseGone, LeaseGone: true})
+			return
+		}
+		a.see(view, changes)
+		a.end(&a.underWay.write, ha.Written{})
+	}, func() { a.end(&a.underWay.write, ha.Written{Err: errTimeout}) })
+}
+
+func (a *agent) refresh() {
+	a.begin(&a.underWay.refresh, "refresh")
+	var view *cluster.View
+	var changes uint64
+	a.call(a.w.latency(), func() { view, changes = a.w.etcd.view(), a.w.etcd.changes }, func() {
+		a.see(view, changes)
+		a.end(&a.underWay.refresh, ha.Refreshed{})
+	}, func() { a.end(&a.underWay.refresh, ha.Refreshed{Err: errTimeout}) })
+}
+
+// keepLease renews the lease or gets a new one, and publishes the member key on it.
+func (a *agent) keepLease() {
+	w, e, h := a.w, &a.w.etcd, a.host
+	sentAt, settings := h.clock(), e.keys.Settings
+	var l *lease
+	a.call(w.latency(), func() {
+		if a.lease == 0 {
+			l = e.grant(settings.TTL)
+		} else if l = e.lease(a.lease); l != nil {
+			e.renew(l)
+		}
+		if l != nil {
+			a.publish(l.id)
+		}
+	}, func() {
+		if l == nil {
+			a.lease = 0
+			a.step(ha.Leased{})
+			w.after(0, &a.process, a.keepLease)
+			return
+		}
+		a.lease = l.id
+		a.step(ha.Leased{ID: l.id, Until: sentAt.Add(l.ttl)})
+		w.after(settings.LoopWait, &a.process, a.keepLease)
+	}, a.keepLease)
+}
+
+func (a *agent) publish(lease cluster.LeaseID) {
+	e, h := &a.w.etcd, a.host
+	if key := &e.members[h.index]; key.lease != lease || key.Role != a.status.Role || key.State != a.status.State {
+		key.lease = lease
+		key.Member = cluster.Member{
+			Name: h.name, APIURL: "http://" + h.name, ConnURL: "postgres://" + h.name,
+			Role: a.status.Role, State: a.status.State, Agent: agentStatus,
+		}
+		e.change()
+	}
+	if flushed := a.status.Postgres.Flushed; a.status.Writable && flushed != e.keys.Optime {
+		e.keys.Optime = flushed
+		e.change()
+	}
+}
+
+func (a *agent) observe() pgstate.Observation {
+	o := a.host.observe()
+	o.DataLost = a.inspected != nil && a.inspected != a.host.data
+	return o
+}
+
+func (a *agent) probe() {
+	a.begin(&a.underWay.probe, "probe")
+	o := a.observe()
+	if o.State == pgstate.Silent {
+		a.w.after(probeTimeout, &a.process, func() { a.end(&a.underWay.probe, ha.Probed{Observation: a.observe()}) })
+		return
+	}
+	a.w.after(a.w.between(ms/2, 3*ms), &a.process, func() { a.end(&a.underWay.probe, ha.Probed{Observation: o}) })
+}
+
+// whenDiskMoves runs do after a disk operation, which a hung disk holds up.
+func (a *agent) whenDiskMoves(takes time.Duration, do func()) {
+	a.w.after(takes, &a.process, func() {
+		if a.host.diskHung > 0 {
+			a.whenDiskMoves(200*ms, do)
+			return
+		}
+		do()
+	})
+}
+
+func (a *agent) save(memory ha.Memory) {
+	a.begin(&a.underWay.save, "save")
+	a.whenDiskMoves(a.w.between(ms, 10*ms), func() {
+		if a.host.diskFull > 0 {
+			a.end(&a.underWay.save, ha.Saved{Err: errDiskFull})
+			return
+		}
+		a.host.memory = memory
+		a.end(&a.underWay.save, ha.Saved{})
+	})
+}
+
+func (a *agent) checkpoint() {
+	a.begin(&a.underWay.checkpoint, "checkpoint")
+	s := a.host.server
+	if s.answers() {
+		s.reloadCheckpointer()
+	}
+	a.whenDiskMoves(a.w.between(50*ms, 600*ms), func() {
+		if !s.answers() || !s.checkpoint() {
+			a.end(&a.underWay.checkpoint, ha.Checkpointed{Err: errNotRunning})
+			return
+		}
+		a.end(&a.underWay.checkpoint, ha.Checkpointed{})
+	})
+}
+
+func (a *agent) tendSlots(action ha.TendSlots) {
+	a.begin(&a.underWay.slots, "round of slot changes")
+	a.w.after(a.w.between(2*ms, 10*ms), &a.process, func() {
+		s := a.host.server
+		if !s.answers() {
+			a.end(&a.underWay.slots, ha.SlotsTended{Err: errNotRunning})
+			return
+		}
+		before := s.data.slots
+		kept := s.tendSlots(action)
+		for i, slot := range s.data.slots {
+			if slot.exists && !before[i].exists {
+				a.w.stirReplication()
+			}
+		}
+		a.end(&a.underWay.slots, ha.SlotsTended{Kept: kept})
+	})
+}
+
+func describeAnswer(answer ha.Answer) string {
+	switch {
+	case answer.Refused:
+		return fmt.Sprintf("refused: %v", answer.Err)
+	case answer.Err != nil:
+		return fmt.Sprintf("failed: %v", answer.Err)
+	}
+	return "switched over to " + answer.Leader
+}
+
+func describeWrite(by *host, write cluster.Write) string {
+	text := by.name + [...]string{
+		cluster.Reserve: " reserves the cluster", cluster.Lead: " leads", cluster.Resign: " resigns", cluster.Depose: " deposes the leader",
+	}[write.Kind]
+	if write.Lease != 0 {
+		text += " on its lease"
+	}
+	if r := write.Record; r != nil {
+		text += fmt.Sprintf(": generation %d, term %d, leader %v, branch %v, mode %s, quorum %d of %v, hold %s, paused %t, release %+v",
+			r.Generation, r.Term, r.Leader, r.Branch, r.Mode, r.Quorum.Acks, r.Quorum.Voters, r.Hold, r.Paused, r.Release)
+	}
+	return text
+}

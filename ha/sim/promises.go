@@ -1,0 +1,168 @@
+package sim
+
+import (
+	"fmt"
+
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/wal"
+)
+
+// A Violation is a broken promise.
+type Violation struct {
+	Kind   Kind
+	Detail string
+}
+
+func (v *Violation) Error() string { return string(v.Kind) + ": " + v.Detail }
+
+// A Kind says which promise was broken.
+type Kind string
+
+const (
+	lostCommit       Kind = "lost commit"
+	twoWriters       Kind = "two writers"
+	lastCopy         Kind = "last copy destroyed"
+	divergence       Kind = "silent divergence"
+	needlessFailover Kind = "needless failover"
+	notWhole         Kind = "not whole"
+	badAction        Kind = "bad action"
+	badScript        Kind = "bad script"
+	panicked         Kind = "panic"
+)
+
+// An audit is what clients have been told, and what the limits of the promises excuse.
+type audit struct {
+	violation *Violation
+	// limit is a stated limit of the promises that ends the run.
+	limit string
+	// record is the last that etcd stored, whether or not it still does.
+	record *cluster.Record
+	// owed is the last commit that was acknowledged, or read on a primary.
+	// Every other such commit comes before it in the log.
+	owed *record
+	// furthest is the highest position that a primary has written.
+	furthest wal.LSN
+	// reign is that of the newest primary to have taken writes.
+	reign uint64
+	// async says that synchronous_mode is off, or has yet to take effect again.
+	async bool
+	// leaseBroken says that etcd dropped a lease or a key early while async.
+	leaseBroken bool
+}
+
+func (w *world) violate(kind Kind, format string, args ...any) {
+	if w.audit.violation == nil {
+		w.audit.violation = &Violation{kind, fmt.Sprintf(format, args...)}
+		w.tell(injected, "VIOLATION: %v", w.audit.violation)
+	}
+}
+
+func (a *audit) over() bool { return a.violation != nil || a.limit != "" }
+
+func (w *world) excuse(limit string) {
+	w.tell(injected, "LIMIT: %s", limit)
+	w.audit.limit = limit
+}
+
+func (w *world) noteRecord(by *host, record *cluster.Record) {
+	last := w.audit.record
+	if w.audit.record = record; last == nil || last.SystemID == record.SystemID {
+		return
+	}
+	if by.memory.Record == nil {
+		// Nothing tells this from the first start of a new cluster.
+		w.excuse("a node that knew nothing of the cluster found etcd blank too")
+	}
+}
+
+// acknowledge tells a client that its commit is durable.
+func (w *world) acknowledge(s *server, commit *record) {
+	a := &w.audit
+	switch {
+	case a.owed.holds(commit):
+	case commit.holds(a.owed), a.async:
+		a.owed = commit
+	default:
+		w.violate(lostCommit, "%s acknowledges a commit at %s, on a branch that lacks the one at %s", s.host, commit, a.owed)
+	}
+}
+
+// check runs after every step.
+func (w *world) check() {
+	a, keys := &w.audit, &w.etcd.keys
+	a.async = a.async || keys.Settings.Mode == cluster.SyncOff
+	var writer *server
+	for _, h := range w.hosts {
+		s := h.server
+		if !s.takesWrites() {
+			continue
+		}
+		switch {
+		case a.leaseBroken:
+		case writer != nil:
+			w.violate(twoWriters, "%s and %s both take writes", writer.host, h)
+		case s.reign < a.reign:
+			w.violate(twoWriters, "%s takes writes again after its successor did", h)
+		}
+		a.furthest = max(a.furthest, s.data.tip.end)
+		if writer = s; s.reign > a.reign {
+			a.reign = s.reign
+			w.checkNewWriter(s)
+		}
+	}
+	if writer == nil || a.leaseBroken {
+		return
+	}
+	for _, h := range w.hosts {
+		if h != writer.host && h.routedWrites() {
+			w.violate(twoWriters, "%s answers 200 on /primary while %s takes writes", h, writer.host)
+		}
+	}
+	if r := keys.Record; a.async && keys.Settings.Mode != cluster.SyncOff && writer.host.routedWrites() &&
+		r != nil && r.Mode != cluster.SyncOff && r.Store == w.etcd.id && r.Leader.DataID == writer.data.id {
+		a.async = false
+	}
+}
+
+// routedWrites reports whether the host answers 200 on /primary.
+func (h *host) routedWrites() bool {
+	a := h.agent
+	return a != nil && a.runs() && a.status.Writable && h.clock() < a.status.LeadsUntil
+}
+
+// checkNewWriter has a client read everything the moment that it can.
+func (w *world) checkNewWriter(s *server) {
+	a := &w.audit
+	if !s.data.tip.holds(a.owed) && !a.async {
+		w.violate(lostCommit, "%s takes writes at %s without the commit at %s", s.host, s.data.tip, a.owed)
+	}
+	a.owed = s.data.tip.lastCommit()
+}
+
+// bestCopy returns the most of what is owed that one usable directory holds.
+func (w *world) bestCopy() *record {
+	var best *record
+	for _, h := range w.hosts {
+		for d := h.data; d != nil; d = d.old {
+			if held := d.tip.common(w.audit.owed).lastCommit(); !d.broken && !best.holds(held) {
+				best = held
+			}
+		}
+	}
+	return best
+}
+
+// checkCopies runs after a node has destroyed some of its data.
+func (w *world) checkCopies(h *host, how string) {
+	best := w.bestCopy()
+	if best != w.audit.owed && !w.audit.async {
+		w.violate(lastCopy, "by %s, %s destroys the last copy of the commit at %s", how, h, w.audit.owed)
+	}
+	w.audit.owed = best
+}
+
+// excuseWipe forgets the commits whose every copy was on wiped disks.
+func (a *audit) excuseWipe(w *world) { a.owed = w.bestCopy() }
+
+// excuseEarlyExpiry allows for a second writer, if only a lease stands against one.
+func (a *audit) excuseEarlyExpiry() { a.leaseBroken = a.leaseBroken || a.async }
