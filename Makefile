@@ -3,7 +3,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-LDFLAGS := -X github.com/pgbaton/pgbaton/internal/version.version=$(VERSION)
+LDFLAGS := -X github.com/pgbaton/pgbaton/internal/version.release=$(VERSION)
 PACKAGES ?= ./...
 
 with_postgresql := PG_BIN=$$(scripts/need postgresql); export PG_BIN

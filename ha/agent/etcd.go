@@ -1,0 +1,104 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/dcs"
+	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/clock/mono"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+)
+
+// watchEtcd feeds the loop with views, once it is sure that the name is ours.
+func (a *agent) watchEtcd() {
+	first := a.firstRead()
+	if first == nil {
+		return
+	}
+	if err := a.checkNameIsFree(first.View); err != nil {
+		a.publisher.refusal <- err
+		return
+	}
+	a.store.Watch(a.ctx, func(snapshot *dcs.Snapshot) {
+		a.send(func() ha.Event { return a.takeIn(snapshot) })
+	})
+}
+
+func (a *agent) firstRead() *dcs.Snapshot {
+	for told := false; a.ctx.Err() == nil; told = true {
+		attempt, cancel := context.WithTimeout(a.ctx, etcdTimeout)
+		snapshot, err := a.store.Read(attempt)
+		if err == nil {
+			cancel()
+			return snapshot
+		}
+		if !told && a.ctx.Err() == nil {
+			a.log.Error(err.Error() + "; still trying")
+		}
+		<-attempt.Done()
+		cancel()
+	}
+	return nil
+}
+
+func (a *agent) checkNameIsFree(view *cluster.View) error {
+	other, exists := view.Member(a.local.Name)
+	if !exists || other.APIURL == a.local.REST.URL {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, time.Second)
+	defer cancel()
+	status, err := api.Client{URL: other.APIURL}.Status(ctx)
+	// The address may since have gone to another member.
+	if err == nil && status.Patroni.Name == a.local.Name && status.Patroni.Scope == a.local.Scope {
+		return fmt.Errorf("another agent is running as %q, at %s; nothing was changed: give this node a name of its own",
+			a.local.Name, other.APIURL)
+	}
+	return nil
+}
+
+// takeIn runs in the loop. It applies what concerns the agent, and returns the view for the rules.
+func (a *agent) takeIn(snapshot *dcs.Snapshot) ha.Event {
+	for _, problem := range snapshot.Problems {
+		if !slices.Contains(a.stored.Problems, problem) {
+			a.log.Warn(problem)
+		}
+	}
+	if dynamic := snapshot.Dynamic; len(dynamic.JSON) > 0 && dynamic != a.dynamic {
+		if !bytes.Equal(dynamic.JSON, a.dynamic.JSON) {
+			a.pgConfig.Store(new(a.local.PostgreSQL(dynamic)))
+			a.server.SetConfig(a.postgresConfig())
+		}
+		a.dynamic = dynamic
+		a.publisher.dynamic.Store(dynamic)
+	}
+	if snapshot.Secret != "" {
+		a.secret.Store(&snapshot.Secret)
+	}
+	view := *snapshot.View
+	view.Settings = a.local.Settings(a.dynamic)
+	a.stored, a.etcdSeen = *snapshot, time.Now()
+	a.stored.View = &view
+	a.publisher.lacksSecret.Store(snapshot.Secret == "")
+	if a.secret.Load() != nil {
+		a.peers.Keep(a.node.Peers())
+	}
+	return ha.Viewed{View: &view}
+}
+
+func (a *agent) keepLease() {
+	a.store.KeepLease(a.ctx, func(id cluster.LeaseID, until mono.Instant) {
+		a.send(func() ha.Event {
+			if id != 0 {
+				a.etcdSeen = time.Now()
+			}
+			a.publisher.lease.Store(int64(id))
+			return ha.Leased{ID: id, Until: until}
+		})
+	})
+}

@@ -1,0 +1,104 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/procs"
+	"github.com/pgbaton/pgbaton/promote"
+)
+
+// A jobRunner runs jobs beside the loop, one at a time.
+type jobRunner struct {
+	stop context.CancelFunc
+	done chan struct{}
+}
+
+func (r *jobRunner) start(a *agent, run ha.Run) {
+	r.cancel()
+	ctx, stop := context.WithCancel(a.ctx)
+	previous, done := r.done, make(chan struct{})
+	r.stop, r.done = stop, done
+	go func() {
+		defer close(done)
+		defer stop()
+		if previous != nil {
+			<-previous
+		}
+		result := ha.Done{ID: run.ID, Err: ctx.Err()}
+		if result.Err == nil {
+			result.Data, result.Err = a.runJob(ctx, run.Job)
+			a.progress.Store(nil)
+		}
+		if ctx.Err() == nil {
+			result.Observation = a.server.Observe(ctx)
+		}
+		a.post(result)
+	}()
+}
+
+func (r *jobRunner) cancel() {
+	if r.stop != nil {
+		r.stop()
+	}
+}
+
+// cleanUpTime is how long a cancelled job gets to tidy up when the agent exits.
+const cleanUpTime = 5 * time.Second
+
+func (r *jobRunner) wait() {
+	if r.done == nil {
+		return
+	}
+	select {
+	case <-r.done:
+	case <-time.After(cleanUpTime):
+	}
+}
+
+// configureTimeout keeps a reload on a frozen server from blocking the jobs after it.
+const configureTimeout = 5 * time.Second
+
+func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err error) {
+	switch job := job.(type) {
+	case ha.Inspect:
+		return a.inspect(ctx)
+	case ha.Drain:
+		return promote.Drain(ctx, a.server, job.Setup)
+	case ha.Promote:
+		return promote.Promote(ctx, a.server, job.Setup)
+	case ha.Bootstrap:
+		err = a.server.Bootstrap(ctx, a.local.Bootstrap)
+	case ha.Start:
+		err = a.server.Start(ctx, job.Setup, job.AsPrimary)
+	case ha.Stop:
+		err = a.server.Stop(ctx, job.Grace)
+	case ha.Configure:
+		ctx, cancel := context.WithTimeout(ctx, configureTimeout)
+		defer cancel()
+		err = a.server.Configure(ctx, job.Setup)
+	case ha.Trim:
+		err = a.repairer.Trim(ctx, job.After, job.History)
+	case ha.Rewind:
+		err = a.repairer.Rewind(ctx, job.From, job.Source, job.Fork)
+	case ha.Clone:
+		err = a.repairer.Clone(ctx, job.From, job.AfterFailedRewind)
+	case ha.DiscardOld:
+		err = a.repairer.DiscardOld(ctx)
+	}
+	return data, err
+}
+
+func (a *agent) inspect(ctx context.Context) (pgstate.Data, error) {
+	postmaster, err := procs.Postmaster(a.dir.Path())
+	if err != nil {
+		return pgstate.Data{}, err
+	}
+	if postmaster == nil {
+		return a.dir.Inspect(ctx)
+	}
+	postmaster.Close()
+	return a.dir.Describe(ctx)
+}

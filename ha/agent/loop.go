@@ -1,0 +1,166 @@
+// Package agent is the loop of one node: it gathers events, asks package ha,
+// runs the actions and feeds their results back. It decides nothing, and the
+// loop itself never waits on PostgreSQL, etcd, a peer or the disk.
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/dcs"
+	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/clock"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/datadir"
+	"github.com/pgbaton/pgbaton/internal/guard"
+	"github.com/pgbaton/pgbaton/internal/nodestate"
+	"github.com/pgbaton/pgbaton/internal/peer"
+	"github.com/pgbaton/pgbaton/internal/pgbin"
+	"github.com/pgbaton/pgbaton/internal/postgres"
+	"github.com/pgbaton/pgbaton/internal/slots"
+	"github.com/pgbaton/pgbaton/promote"
+	"github.com/pgbaton/pgbaton/rewind"
+)
+
+type agent struct {
+	ctx   context.Context
+	local *config.Local
+	log   hclog.Logger
+	inbox chan message
+
+	bin        pgbin.Dir
+	dir        *datadir.Dir
+	memoryFile nodestate.File[ha.Memory]
+	configFile nodestate.File[json.RawMessage]
+	store      *dcs.Store
+	guard      *guard.Client
+	server     *postgres.Server
+	repairer   *rewind.Repairer
+	peers      *peer.Sender[ha.Report]
+	publisher  *publisher
+
+	// These belong to the loop.
+	node     *ha.Node
+	jobs     jobRunner
+	dynamic  *config.Dynamic
+	stored   dcs.Snapshot
+	etcdSeen time.Time
+	doing    string
+	answers  map[uint64]chan ha.Answer
+	requests uint64
+
+	// These are read from other goroutines.
+	snapshot atomic.Pointer[api.Snapshot]
+	secret   atomic.Pointer[string]
+	pgConfig atomic.Pointer[config.PostgreSQL]
+	progress atomic.Pointer[cluster.Progress]
+}
+
+// A message runs in the loop, and returns the event for the rules.
+type message func() ha.Event
+
+const inboxSize = 64
+
+func (a *agent) send(m message) {
+	select {
+	case a.inbox <- m:
+	case <-a.ctx.Done():
+	}
+}
+
+func (a *agent) post(event ha.Event) { a.send(func() ha.Event { return event }) }
+
+func (a *agent) loop(exits <-chan ha.ExitAsked) error {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		var event ha.Event = ha.Tick{}
+		select {
+		case m := <-a.inbox:
+			event = m()
+		case event = <-exits:
+		case err := <-a.publisher.refusal:
+			return err
+		case <-timer.C:
+		}
+		out := a.node.Step(clock.Now(), event)
+		// Health checks must show a primary as gone before anything hands its role on.
+		a.takeSnapshot(out.Decision, a.logDecision(out.Decision))
+		for _, action := range out.Actions {
+			if exit, ok := action.(ha.Exit); ok {
+				return exit.Err
+			}
+			a.begin(action)
+		}
+		timer.Reset(clock.Until(out.WakeAt))
+	}
+}
+
+func (a *agent) logDecision(decision ha.Decision) string {
+	if text := decision.String(); text != a.doing {
+		level := hclog.Info
+		if decision.Mood == ha.Troubled {
+			level = hclog.Warn
+		}
+		a.log.Log(level, text)
+		a.doing = text
+	}
+	return a.doing
+}
+
+const (
+	// etcdTimeout bounds one try; the rules try again.
+	etcdTimeout  = 2 * time.Second
+	slotsTimeout = 10 * time.Second
+)
+
+func (a *agent) begin(action ha.Action) {
+	switch action := action.(type) {
+	case ha.SetDeadline:
+		a.guard.SetDeadline(action.Until)
+	case ha.Send:
+		a.peers.Send(action.To, action.Report)
+	case ha.Run:
+		a.jobs.start(a, action)
+	case ha.Answer:
+		a.answers[action.ID] <- action
+		delete(a.answers, action.ID)
+	default:
+		go func() { a.post(a.perform(action)) }()
+	}
+}
+
+// perform carries out an action that takes time, and returns the event that ends it.
+func (a *agent) perform(action ha.Action) ha.Event {
+	switch action := action.(type) {
+	case ha.Write:
+		ctx, cancel := context.WithTimeout(a.ctx, etcdTimeout)
+		defer cancel()
+		err := a.store.Commit(ctx, action.Write)
+		return ha.Written{Err: err, LeaseGone: errors.Is(err, dcs.ErrLeaseGone)}
+	case ha.Refresh:
+		ctx, cancel := context.WithTimeout(a.ctx, etcdTimeout)
+		defer cancel()
+		_, err := a.store.Read(ctx)
+		return ha.Refreshed{Err: err}
+	case ha.Probe:
+		return ha.Probed{Observation: a.server.Observe(a.ctx)}
+	case ha.Save:
+		return ha.Saved{Err: a.memoryFile.Save(action.Memory)}
+	case ha.Checkpoint:
+		return ha.Checkpointed{Err: promote.Checkpoint(a.ctx, a.server)}
+	case ha.TendSlots:
+		ctx, cancel := context.WithTimeout(a.ctx, slotsTimeout)
+		defer cancel()
+		kept, err := slots.Tend(ctx, a.server, action.Keep, action.Drop)
+		return ha.SlotsTended{Kept: kept, Err: err}
+	}
+	panic("agent: unknown action")
+}

@@ -1,0 +1,178 @@
+package agent
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/wal"
+)
+
+// A publisher writes what is only for others to read: the member key, /status,
+// /history, the secret and the copy of /config on disk. No decision waits for
+// it, and it writes nothing while nothing changes.
+type publisher struct {
+	agent *agent
+	wake  chan struct{}
+	// refusal ends the agent.
+	refusal chan error
+
+	lease       atomic.Int64
+	lacksSecret atomic.Bool
+	dynamic     atomic.Pointer[config.Dynamic]
+
+	// noticed belongs to the loop.
+	noticed news
+
+	mu           sync.Mutex
+	member       cluster.Member
+	memberNews   news
+	memberAt     time.Time
+	retained     []string
+	statusAt     time.Time
+	branch       wal.Branch
+	savedDynamic *config.Dynamic
+}
+
+// news is what is published at once; positions wait for loop_wait.
+type news struct {
+	state        cluster.State
+	role         cluster.Role
+	replication  string
+	timeline     wal.Timeline
+	checkpointed bool
+	paused       bool
+	doing        string
+	lagKnown     bool
+	lease        int64
+	listed       bool
+	lacksSecret  bool
+	dynamic      *config.Dynamic
+}
+
+const (
+	// settleTime keeps the steps of a failover from each costing a write.
+	settleTime       = 50 * time.Millisecond
+	progressInterval = time.Second
+)
+
+func newPublisher(a *agent) *publisher {
+	return &publisher{agent: a, wake: make(chan struct{}, 1), refusal: make(chan error, 1)}
+}
+
+func (p *publisher) newsIn(snapshot *api.Snapshot) news {
+	member := &snapshot.Member
+	n := news{
+		state: member.State, role: member.Role, replication: member.ReplicationState, timeline: member.Timeline,
+		checkpointed: member.Checkpointed == nil, paused: member.Paused, doing: member.Agent.Doing, lagKnown: member.Agent.Lag != nil,
+		lease: p.lease.Load(), lacksSecret: p.lacksSecret.Load(), dynamic: p.dynamic.Load(),
+	}
+	if snapshot.View != nil {
+		_, n.listed = snapshot.View.Member(member.Name)
+	}
+	return n
+}
+
+// notice runs in the loop, after each snapshot.
+func (p *publisher) notice() {
+	if now := p.newsIn(p.agent.Snapshot()); now != p.noticed {
+		p.noticed = now
+		select {
+		case p.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (p *publisher) run() {
+	ticker := time.NewTicker(progressInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-p.agent.ctx.Done():
+			return
+		case <-ticker.C:
+		case <-p.wake:
+			// Members cannot talk until there is a secret.
+			if !p.lacksSecret.Load() {
+				time.Sleep(settleTime)
+			}
+		}
+		p.publish(etcdTimeout)
+	}
+}
+
+// sayGoodbye publishes the state in which the agent leaves the node.
+func (p *publisher) sayGoodbye() {
+	const patience = 500 * time.Millisecond
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		p.publish(patience)
+	}()
+	select {
+	case <-done:
+	case <-time.After(patience):
+	}
+}
+
+// publish leaves whatever fails for the next time.
+func (p *publisher) publish(timeout time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	a := p.agent
+	snapshot := a.Snapshot()
+	if snapshot.View == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, timeout)
+	defer cancel()
+	if p.lacksSecret.Load() {
+		_ = a.store.EnsureSecret(ctx)
+	}
+	p.publishMember(ctx, snapshot)
+	if snapshot.Status.Writable && snapshot.Status.Postgres.State == pgstate.Primary && snapshot.View.Record != nil {
+		p.publishAsLeader(ctx, snapshot)
+	}
+	if dynamic := p.dynamic.Load(); dynamic != p.savedDynamic && a.configFile.Save(dynamic.JSON) == nil {
+		p.savedDynamic = dynamic
+	}
+}
+
+func (p *publisher) publishMember(ctx context.Context, snapshot *api.Snapshot) {
+	now := p.newsIn(snapshot)
+	interval := snapshot.View.Settings.LoopWait
+	if snapshot.Member.Agent.Progress != nil || p.member.Agent != nil && p.member.Agent.Lag != nil && p.member.Agent.Lag.Seconds > 0 {
+		interval = progressInterval
+	}
+	due := now != p.memberNews || !now.listed ||
+		time.Since(p.memberAt) >= interval && !reflect.DeepEqual(snapshot.Member, p.member)
+	if due && now.lease != 0 && p.agent.store.PutMember(ctx, snapshot.Member) == nil {
+		now.listed = true
+		p.member, p.memberNews, p.memberAt = snapshot.Member, now, time.Now()
+	}
+}
+
+func (p *publisher) publishAsLeader(ctx context.Context, snapshot *api.Snapshot) {
+	store, view, status := p.agent.store, snapshot.View, &snapshot.Status
+	var retained []string
+	for _, member := range view.Record.Members {
+		retained = append(retained, pgstate.SlotName(member.Name))
+	}
+	promoted := status.History.Tip() != p.branch
+	moved := status.Postgres.Flushed != view.Optime && time.Since(p.statusAt) >= view.Settings.LoopWait
+	if (promoted || moved || !slices.Equal(retained, p.retained)) && store.PutStatus(ctx, status.Postgres.Flushed, retained) == nil {
+		p.retained, p.statusAt = retained, time.Now()
+	}
+	if (promoted || len(snapshot.History) == 0 && len(status.History) > 1) &&
+		store.PutHistory(ctx, status.History, snapshot.Member.Name, time.Now()) == nil {
+		p.branch = status.History.Tip()
+	}
+}

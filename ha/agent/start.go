@@ -1,0 +1,158 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/dcs"
+	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/clock"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/datadir"
+	"github.com/pgbaton/pgbaton/internal/guard"
+	"github.com/pgbaton/pgbaton/internal/nodestate"
+	"github.com/pgbaton/pgbaton/internal/peer"
+	"github.com/pgbaton/pgbaton/internal/pgbin"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/postgres"
+	"github.com/pgbaton/pgbaton/rewind"
+)
+
+// Run is the agent of one node. It returns after a request on exits has been
+// carried out, or with the reason why the node cannot take part.
+func Run(local *config.Local, log hclog.Logger, exits <-chan ha.ExitAsked) error {
+	if os.Geteuid() == 0 {
+		return errors.New("pgbaton must not run as root, because PostgreSQL refuses to: " +
+			"start it as the user that owns the data directory, usually postgres")
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	a := &agent{ctx: ctx, local: local, log: log, inbox: make(chan message, inboxSize), answers: map[uint64]chan ha.Answer{}}
+
+	listener, err := net.Listen("tcp", local.REST.Listen)
+	if err != nil {
+		return fmt.Errorf("cannot serve the REST API: %w; stop the program that uses the address, or change restapi.listen", err)
+	}
+	defer func() { _ = listener.Close() }()
+	if err := a.openData(); err != nil {
+		return err
+	}
+	defer a.dir.Close()
+	memory, err := a.memoryFile.Load()
+	if err != nil {
+		return err
+	}
+	if err := a.loadFallbackConfig(); err != nil {
+		return err
+	}
+	if a.store, err = dcs.Open(dcs.Options{
+		Etcd: local.Etcd, Namespace: local.Namespace, Scope: local.Scope, Name: local.Name, Log: log,
+	}); err != nil {
+		return err
+	}
+	defer a.store.Close()
+	a.store.SeedConfig(a.dynamic.JSON)
+	if a.guard, err = guard.Connect(ctx, guard.Options{
+		DataDir: a.dir.Path(), RunDir: a.dir.StateDir(), Grace: ha.GuardGrace, Log: log,
+	}); err != nil {
+		return err
+	}
+	defer a.releaseGuard()
+	a.controlPostgres()
+	defer a.server.Close()
+	if err := a.server.CheckPort(); err != nil {
+		return err
+	}
+
+	a.node = ha.New(ha.Options{
+		Name: local.Name, APIURL: local.REST.URL, ConnURL: a.postgresConfig().ConnURL, Run: rand.Uint64(),
+		Tags: local.Tags, MayBootstrap: local.Bootstrap != nil, StateDir: a.dir.StateDir(),
+	}, memory, clock.Now())
+	a.peers = peer.NewSender[ha.Report](a.Credential, log)
+	defer a.peers.Close()
+	a.publisher = newPublisher(a)
+	a.takeSnapshot(ha.Decision{}, "starting")
+	server := api.NewServer(a, peer.Receiver(func(report *ha.Report) { a.post(ha.Heard{Report: report}) }), log)
+	go func() { _ = server.Serve(listener) }()
+	defer func() { _ = server.Close() }()
+
+	go a.watchEtcd()
+	go a.keepLease()
+	go a.publisher.run()
+	err = a.loop(exits)
+	a.jobs.cancel()
+	if err == nil {
+		a.publisher.sayGoodbye()
+	}
+	cancel()
+	a.jobs.wait()
+	return err
+}
+
+func (a *agent) openData() (err error) {
+	// The paths are local settings, so no dynamic configuration is needed yet.
+	defaults, err := config.ParseDynamic(nil)
+	if err != nil {
+		return err
+	}
+	paths := a.local.PostgreSQL(defaults)
+	a.bin = pgbin.Dir(paths.BinDir)
+	if a.dir, err = datadir.Open(paths.DataDir, a.bin, a.log); err != nil {
+		return err
+	}
+	a.memoryFile = nodestate.File[ha.Memory](filepath.Join(a.dir.StateDir(), "memory.json"))
+	a.configFile = nodestate.File[json.RawMessage](filepath.Join(a.dir.StateDir(), "config.json"))
+	return nil
+}
+
+// loadFallbackConfig finds the dynamic configuration to use while etcd has
+// none that can be read: the last one seen, else that of a new cluster.
+func (a *agent) loadFallbackConfig() error {
+	text, err := a.configFile.Load()
+	switch {
+	case err != nil:
+		return err
+	case text != nil:
+	case a.local.Bootstrap != nil:
+		text = a.local.Bootstrap.DCS
+	default:
+		text = fmt.Appendf(nil, `{"synchronous_mode":%q}`, cluster.DefaultSettings().Mode)
+	}
+	if a.dynamic, err = config.ParseDynamic(text); err != nil {
+		return fmt.Errorf("%s: %w; delete the file, and it is fetched from etcd again", a.configFile, err)
+	}
+	a.pgConfig.Store(new(a.local.PostgreSQL(a.dynamic)))
+	return nil
+}
+
+func (a *agent) postgresConfig() config.PostgreSQL { return *a.pgConfig.Load() }
+
+func (a *agent) controlPostgres() {
+	a.server = postgres.New(postgres.Options{
+		Dir: a.dir, Launcher: a.guard, Config: a.postgresConfig(), Log: a.log,
+		OnExit: func() { a.post(ha.Exited{}) },
+	})
+	a.repairer = rewind.New(rewind.Options{
+		Dir: a.dir, Bin: a.bin, Config: a.postgresConfig, Log: a.log,
+		Progress: func(progress cluster.Progress) { a.progress.Store(&progress) },
+	})
+}
+
+// releaseGuard leaves the guard running only if it has a server to watch.
+func (a *agent) releaseGuard() {
+	if snapshot := a.snapshot.Load(); snapshot != nil && snapshot.Status.Postgres.State == pgstate.Stopped {
+		a.guard.Dismiss()
+	} else {
+		a.guard.Close()
+	}
+}
