@@ -260,6 +260,7 @@ func (s *Scenario) facts(subject string) (facts []string) {
 			return append(facts, "is empty")
 		}
 		note(h.data.id == s.dataIDs[h.index], "was not cloned", "was cloned")
+		note(h.data.old != nil, "keeps old data", "keeps no old data")
 		note(h.data.broken, "is broken", "is intact")
 		note(h.data.tip.holds(s.commit), "has the commit", "lacks the commit")
 		for i, slot := range h.data.slots[:len(s.hosts)] {

@@ -52,7 +52,7 @@ func (w *world) flaw() (string, *host) {
 			return "a voter's data is gone", h
 		}
 	}
-	voters, acks := expectedQuorum(keys.Settings, len(w.hosts), eligible)
+	voters, acks := expectedQuorum(keys.Settings, eligible)
 	switch {
 	case len(record.Quorum.Voters) != voters || record.Quorum.Acks != acks && voters > 0:
 		return "the voters are not what the mode asks for", primary
@@ -67,14 +67,14 @@ func (w *world) flaw() (string, *host) {
 }
 
 // expectedQuorum is what the manual says that each mode comes to.
-func expectedQuorum(settings cluster.Settings, members, eligible int) (voters, acks int) {
+func expectedQuorum(settings cluster.Settings, eligible int) (voters, acks int) {
 	switch settings.Mode {
 	case cluster.SyncOn:
 		acks = min(max(settings.SyncNodeCount, 1), eligible)
 		return acks, acks
 	case cluster.SyncQuorum:
 		if acks = settings.SyncNodeCount; acks == 0 {
-			acks = members / 2
+			acks = (eligible + 1) / 2
 		}
 		return eligible, min(acks, eligible)
 	}
@@ -106,24 +106,25 @@ func (w *world) explainFlaw() string {
 }
 
 // stranded reports whether safety forbids any primary: the last leader has
-// lost its data, and nobody else can be shown to hold every commit.
+// lost its data, and nobody else who may lead can be shown to hold every commit.
 func (w *world) stranded() bool {
 	record, stored := w.audit.record, w.etcd.keys.Record
 	intact := func(v cluster.Voter) bool {
 		d := w.host(v.Name).data
 		return d != nil && d.id == v.DataID && !d.broken
 	}
+	mayLead := func(h *host) bool {
+		d := h.data
+		return d != nil && !d.broken && d.needs == nil && h.tags.FailoverPriority > 0 && d.tip.timeline.history.Tip().Same(record.Branch) &&
+			(record.Mode != cluster.SyncOff || d.tip.end.Behind(w.audit.furthest) <= w.etcd.keys.Settings.MaximumLagOnFailover)
+	}
 	switch {
 	case record == nil || intact(record.Leader):
 		return false
-	case stored != record || stored.Store != w.etcd.id:
+	case stored != record || stored.Store != w.etcd.id || !slices.ContainsFunc(w.hosts, mayLead):
 		return true
 	case record.Mode == cluster.SyncOff:
-		return !slices.ContainsFunc(w.hosts, func(h *host) bool {
-			d := h.data
-			return d != nil && !d.broken && d.needs == nil && h.tags.FailoverPriority > 0 && d.tip.timeline.history.Tip().Same(record.Branch) &&
-				d.tip.end.Behind(w.audit.furthest) <= w.etcd.keys.Settings.MaximumLagOnFailover
-		})
+		return false
 	}
 	electors := 0
 	for _, voter := range record.Quorum.Voters {
