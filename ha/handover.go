@@ -132,7 +132,7 @@ func (n *Node) resignIfStillNamed() Decision {
 		if n.store.view != nil && n.parting != nil && n.memory.Record != nil {
 			n.parting = nil
 		}
-		return Decision{}
+		return n.restoreRelease()
 	}
 	record := *n.memory.Record
 	if n.parting == nil {
@@ -173,4 +173,18 @@ func (n *Node) resignIfStillNamed() Decision {
 	record.Generation, record.Release, record.Hold, record.Paused = n.nextGeneration(), &release, 0, false
 	n.propose(cluster.Resign, 0, &record)
 	return p.decision("giving up the lead")
+}
+
+// restoreRelease writes the record again if etcd lost it after this node had resigned.
+func (n *Node) restoreRelease() Decision {
+	if !n.etcdWasRolledBack() || n.memory.Record.Leader != n.self() || n.exit != nil {
+		return Decision{}
+	}
+	if member := n.unconfirmedRollback(); member != "" {
+		return awaitingRollback(member)
+	}
+	record := *n.memory.Record
+	record.Generation, record.Quorum = n.nextGeneration(), cluster.Quorum{}
+	n.propose(cluster.Resign, 0, &record)
+	return troubled("etcd has lost the cluster's state; writing it again")
 }
