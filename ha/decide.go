@@ -2,7 +2,9 @@ package ha
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
@@ -115,5 +117,14 @@ func (n *Node) paused() bool {
 func (n *Node) stillNamed() bool {
 	record := n.memory.Record
 	return record != nil && record.Release == nil &&
-		(record.Leader == n.self() || n.parting != nil && n.parting.term == record.Term)
+		(record.Leader == n.self() || n.parting != nil && n.parting.term == record.Term || n.ledInPause())
+}
+
+// ledInPause reports whether this machine led with no deadline, whatever has
+// become of its data since. Only its own word can end the others' wait. The
+// address tells it from a second machine that was given the same name.
+func (n *Node) ledInPause() bool {
+	record := n.memory.Record
+	return record.Paused && record.Leader.Name == n.opts.Name &&
+		slices.Contains(record.Members, cluster.Address{Name: n.opts.Name, APIURL: n.opts.APIURL})
 }
