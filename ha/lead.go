@@ -206,6 +206,8 @@ func (n *Node) serve(stored Decision) Decision {
 		return handover
 	case !l.confirmed || !l.list.Equal(l.record.Quorum) || l.changing:
 		return n.explainVoters()
+	case s.data.HasOld && !n.paused():
+		return n.run(DiscardOld{}, busy("leading; deleting the data that my clone replaced"))
 	}
 	return n.explainLead()
 }
