@@ -114,10 +114,11 @@ func (n *Node) elect() Decision {
 	case n.store.write != nil && n.store.write.Kind == cluster.Lead:
 		return n.campaigning()
 	case s.data.Condition != pgstate.Intact || n.memory.Unborn:
+		wait := troubled("waiting for a leader: I have no usable data (%s led last)", record.Leader.Name)
 		if !n.within(2*time.Second, s.describedAt) {
-			s.described = false // its volume may have been mounted since
+			return n.run(Inspect{}, wait) // its volume may have been mounted since
 		}
-		return troubled("waiting for a leader: I have no usable data (%s led last)", record.Leader.Name)
+		return wait
 	case !s.running && n.before(n.abstainUntil):
 		return busy("leaving the election to the standbys")
 	case !s.running:

@@ -42,7 +42,7 @@ type attempt struct {
 
 func (e Viewed) applyTo(n *Node) {
 	s := &n.store
-	s.view, s.settings = e.View, e.View.Settings
+	s.view, s.settings, s.refreshRetry.err = e.View, e.View.Settings, nil
 	n.adopt(e.View.Record)
 	n.meetMembers()
 	w := s.write
