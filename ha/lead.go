@@ -361,7 +361,7 @@ func (n *Node) heartbeat() *Heartbeat {
 	}
 	n.outbox.heartbeat = Heartbeat{
 		SentAt: n.now, Asks: n.timeout(), Flushed: l.flushed,
-		Notice: Notice{Writable: n.writable(), Checkpointed: l.checkpointed, Repairing: n.grantRepair()},
+		Notice: Notice{Term: l.record.Term, Writable: n.writable(), Checkpointed: l.checkpointed, Repairing: n.grantRepair()},
 	}
 	return &n.outbox.heartbeat
 }

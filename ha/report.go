@@ -81,8 +81,9 @@ type Heartbeat struct {
 
 // A Notice is the part of a heartbeat that standbys must hear as soon as it changes.
 type Notice struct {
-	Writable     bool `json:"writable,omitempty"`
-	Checkpointed bool `json:"checkpointed,omitempty"`
+	Term         uint64 `json:"term"`
+	Writable     bool   `json:"writable,omitempty"`
+	Checkpointed bool   `json:"checkpointed,omitempty"`
 	// Repairing is the one stuck member whose turn it is.
 	Repairing string `json:"repairing,omitempty"`
 }

@@ -71,6 +71,9 @@ func (a *agent) takeIn(snapshot *dcs.Snapshot) ha.Event {
 	}
 	if dynamic := snapshot.Dynamic; len(dynamic.JSON) > 0 && dynamic != a.dynamic {
 		if !bytes.Equal(dynamic.JSON, a.dynamic.JSON) {
+			for _, warning := range dynamic.Warnings {
+				a.log.Warn(warning)
+			}
 			a.pgConfig.Store(new(a.local.PostgreSQL(dynamic)))
 			a.server.SetConfig(a.postgresConfig())
 		}

@@ -149,7 +149,7 @@ func (p *publisher) publish(timeout time.Duration) {
 func (p *publisher) publishMember(ctx context.Context, snapshot *api.Snapshot) {
 	now := p.newsIn(snapshot)
 	interval := snapshot.View.Settings.LoopWait
-	if snapshot.Member.Agent.Progress != nil || p.member.Agent != nil && p.member.Agent.Lag != nil && p.member.Agent.Lag.Seconds > 0 {
+	if snapshot.Member.Agent.Progress != nil || p.member.Agent != nil && p.member.Agent.Lag != nil && p.member.Agent.Lag.ReplayBytes > 0 {
 		interval = progressInterval
 	}
 	due := now != p.memberNews || !now.listed ||
