@@ -22,6 +22,17 @@ func (h *Host) Cut(ctx context.Context, peers ...*Host) error {
 	return h.configureNetwork(ctx, rules, "nft", "-f", "-")
 }
 
+// Choke lets the host receive so much more from other PostgreSQL servers, and
+// then nothing until Reconnect. It holds a clone or a rewind half-way.
+func (h *Host) Choke(ctx context.Context, megabytes int) error {
+	h.note("choking after %d MB", megabytes)
+	rules := fmt.Sprintf(`table ip cut {
+	chain choke { type filter hook input priority 0; iifname eth0 tcp sport 5432 quota over %d mbytes drop; }
+}
+`, megabytes)
+	return h.configureNetwork(ctx, rules, "nft", "-f", "-")
+}
+
 // Isolate cuts the host off from all others. Clients still reach it.
 func (h *Host) Isolate(ctx context.Context) error { return h.Cut(ctx, without(h.lab.Hosts, h)...) }
 
@@ -29,7 +40,7 @@ func (h *Host) unplug(ctx context.Context) error {
 	return h.Cut(ctx, append(without(h.lab.Hosts, h), h.lab.Clients)...)
 }
 
-// Reconnect undoes every Cut of the host.
+// Reconnect undoes every Cut and Choke of the host.
 func (h *Host) Reconnect(ctx context.Context) error {
 	h.note("reconnecting")
 	return h.configureNetwork(ctx, "table ip cut\ndelete table ip cut\n", "nft", "-f", "-")

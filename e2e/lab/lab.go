@@ -54,9 +54,11 @@ type Options struct {
 
 // A Lab is one cluster and its network.
 type Lab struct {
-	// Nodes are the hosts with an agent, named a, b, c and so on. Hosts also
+	// Nodes are the hosts with an agent, named pg1, pg2 and so on. Hosts also
 	// has those that run only etcd.
 	Nodes, Hosts []*Host
+	// NonVoters are the nodes that WaitWhole does not expect in /sync.
+	NonVoters []*Host
 	// Clients is where client programs run.
 	Clients *Host
 	// Every host sees its own files at these paths. Home holds the others.
@@ -145,7 +147,7 @@ func (l *Lab) addHosts(ctx context.Context) error {
 		return err
 	}
 	for i := range l.options.Nodes {
-		l.Nodes = append(l.Nodes, &Host{Name: string(rune('a' + i)), hasAgent: true, hasEtcd: !l.options.SeparateEtcd})
+		l.Nodes = append(l.Nodes, &Host{Name: fmt.Sprint("pg", i+1), hasAgent: true, hasEtcd: !l.options.SeparateEtcd})
 	}
 	l.Hosts = slices.Clone(l.Nodes)
 	for n := len(l.etcdHosts()); n < minEtcd; n++ {

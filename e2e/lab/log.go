@@ -103,7 +103,7 @@ func (lines Lines) Tail(n int) Lines { return lines[max(0, len(lines)-n):] }
 func (lines Lines) String() string {
 	var text strings.Builder
 	for _, line := range lines {
-		fmt.Fprintf(&text, "%s %-2s %s\n", line.At.Format("15:04:05.000"), line.Host, line.Text)
+		fmt.Fprintf(&text, "%s %-3s %s\n", line.At.Format("15:04:05.000"), line.Host, line.Text)
 	}
 	return text.String()
 }

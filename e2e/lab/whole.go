@@ -84,7 +84,7 @@ func (l *Lab) whole(ctx context.Context, nodes []*Host) (*Host, error) {
 			return nil, err
 		}
 	}
-	if err := l.checkKeys(ctx, primary, standbys); err != nil {
+	if err := l.checkKeys(ctx, primary, without(standbys, l.NonVoters...)); err != nil {
 		return nil, err
 	}
 	if err := primary.Feeds(ctx, standbys...); err != nil {
