@@ -64,8 +64,9 @@ func (n *Node) observeAsStandby(seen *pgstate.Observation) {
 	stall := n.store.settings.StandbyStallTimeout
 	switch {
 	case f.step != 0:
-	case f.stuck && seen.State == pgstate.Standby && (seen.Replayed > f.stuckAt || f.lag.behind == 0):
-		f.repairState = repairState{}
+	// A server that keeps crashing makes the same progress each time.
+	case f.stuck && seen.State == pgstate.Standby && (seen.Replayed > f.stuckAt && n.server.crashes < mostCrashes || f.lag.behind == 0):
+		f.repairState, n.server.crashes = repairState{}, 0
 	case !f.stuck && f.lag.behind > stall && n.now.Sub(max(f.lag.movedAt, n.server.startedAt)) > stall && n.now.Sub(f.heardAt) < n.timeout():
 		f.stuck, f.stuckAt = true, seen.Replayed
 	}
@@ -85,7 +86,7 @@ func (n *Node) repairIfStuck() Decision {
 		if s.running && f.starved < 2 {
 			patience *= busyReplayFactor
 		}
-		if n.before(f.nextAt) || s.running && s.crashes < mostCrashes && n.within(patience, f.lag.movedAt) || f.following != n.term() {
+		if n.before(f.nextAt) || s.running && n.within(patience, f.lag.movedAt) || f.following != n.term() {
 			f.needsRepair = f.following != n.term() && f.needsRepair
 			return Decision{}
 		}

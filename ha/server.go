@@ -98,6 +98,9 @@ func (e Probed) applyTo(n *Node) {
 func (n *Node) observe(seen *pgstate.Observation) {
 	s := &n.server
 	running := seen.State != pgstate.Stopped
+	if s.running && n.now.Sub(s.startedAt) > stableUptime {
+		s.exits, s.crashes = retry{}, 0
+	}
 	if running != s.running || seen.DataLost || !s.looked {
 		if !running && s.running {
 			n.noteExit(seen)
@@ -123,11 +126,7 @@ func (n *Node) observe(seen *pgstate.Observation) {
 // noteExit slows down the restarts of a server that keeps exiting by itself.
 func (n *Node) noteExit(seen *pgstate.Observation) {
 	s := &n.server
-	if _, asked := s.job.(Stop); asked {
-		return
-	}
-	if n.now.Sub(s.startedAt) > stableUptime {
-		s.exits, s.crashes = retry{}, 0
+	if _, asked := s.job.(Stop); asked || n.now.Sub(s.startedAt) > stableUptime {
 		return
 	}
 	if seen.ChildCrashed {
