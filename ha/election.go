@@ -251,7 +251,9 @@ func (n *Node) giveWay() Decision {
 	if release := record.Release; release != nil && release.Successor == n.opts.Name {
 		return Decision{}
 	} else if release != nil && release.Successor != "" && n.within(release.Patience, n.store.knownAt) {
-		if report := n.peer(release.Successor).recent(n); report != nil && !report.Leaving || n.within(n.timeout(), n.store.knownAt) {
+		report := n.peer(release.Successor).recent(n)
+		coming := report != nil && !report.Leaving && (report.From.Name != record.Leader.Name || report.From == record.Leader)
+		if coming || n.within(n.timeout(), n.store.knownAt) {
 			return busy("waiting for %s, the chosen successor", release.Successor)
 		}
 	}
