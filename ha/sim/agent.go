@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	etcdTimeout  = time.Second
+	etcdTimeout  = 2 * time.Second
 	probeTimeout = time.Second
 )
 
@@ -29,6 +29,7 @@ type agent struct {
 	// watched is the change of etcd last sent to it, and seen the last that arrived.
 	watched, seen uint64
 	lease         cluster.LeaseID
+	publishing    bool
 	job           *job
 	inspected     *directory
 	// underWay holds the actions of which there may be only one at a time.
@@ -75,6 +76,7 @@ func (a *agent) step(event ha.Event) {
 	for _, action := range out.Actions {
 		a.perform(action)
 	}
+	a.keepMemberKey()
 }
 
 func (a *agent) perform(action ha.Action) {
@@ -139,6 +141,11 @@ func (a *agent) report(to *host, report *ha.Report) {
 func (a *agent) see(view *cluster.View, changes uint64) {
 	if changes > a.seen {
 		a.seen = changes
+		if view.Version.Config == 0 {
+			view = new(*view)
+			view.Settings = a.host.settings
+		}
+		a.host.settings = view.Settings
 		a.step(ha.Viewed{View: view})
 	}
 }
@@ -179,7 +186,7 @@ func (a *agent) write(write cluster.Write) {
 	w, e := a.w, &a.w.etcd
 	delay := w.latency() + w.between(ms, 5*ms)
 	if e.slow > 0 && !w.oneIn(3) {
-		delay = w.between(2*etcdTimeout, 8*etcdTimeout)
+		delay = w.between(etcdTimeout/4, 4*etcdTimeout)
 	}
 	var view *cluster.View
 	var changes uint64
@@ -210,7 +217,7 @@ func (a *agent) refresh() {
 // keepLease renews the lease or gets a new one, and publishes the member key on it.
 func (a *agent) keepLease() {
 	w, e, h := a.w, &a.w.etcd, a.host
-	sentAt, settings := h.clock(), e.keys.Settings
+	sentAt, settings := h.clock(), h.settings
 	var l *lease
 	a.call(w.latency(), func() {
 		if a.lease == 0 {
@@ -232,6 +239,21 @@ func (a *agent) keepLease() {
 		a.step(ha.Leased{ID: l.id, Until: sentAt.Add(l.ttl)})
 		w.after(settings.LoopWait, &a.process, a.keepLease)
 	}, a.keepLease)
+}
+
+// keepMemberKey publishes news without waiting for the next renewal.
+func (a *agent) keepMemberKey() {
+	e := &a.w.etcd
+	if key := &e.members[a.host.index]; a.publishing || a.lease == 0 || key.lease == a.lease && key.Role == a.status.Role {
+		return
+	}
+	a.publishing = true
+	done := func() { a.w.after(50*ms, &a.process, func() { a.publishing = false }) }
+	a.call(50*ms, func() {
+		if e.lease(a.lease) != nil {
+			a.publish(a.lease)
+		}
+	}, done, done)
 }
 
 func (a *agent) publish(lease cluster.LeaseID) {

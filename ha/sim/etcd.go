@@ -11,6 +11,8 @@ type etcd struct {
 	w *world
 	store
 	id uint64
+	// initial is the bootstrap section of every host.
+	initial cluster.Settings
 	// down and slow count the faults in force. While slow, writes land late.
 	down, slow int
 	// changes orders views, across wipes too.
@@ -94,7 +96,7 @@ func (e *etcd) apply(by *host, write cluster.Write) bool {
 			k.SystemID, k.InitializeLease, k.Version.Initialize = write.Record.SystemID, 0, revision
 		}
 		if k.Version.Config == 0 {
-			k.Version.Config = revision
+			k.Settings, k.Version.Config = by.settings, revision
 		}
 	case cluster.Resign, cluster.Depose:
 		e.deleteLeaderKey()
@@ -180,6 +182,15 @@ func (e *etcd) deleteKeys() {
 // wipe starts etcd afresh, under the same cluster ID.
 func (e *etcd) wipe() {
 	e.revision, e.leases = 0, nil
+	e.deleteKeys()
+}
+
+// seed moves the settings made so far from /config to the hosts' own files.
+func (e *etcd) seed() {
+	e.initial = e.keys.Settings
+	for _, h := range e.w.hosts {
+		h.settings = e.initial
+	}
 	e.deleteKeys()
 }
 

@@ -76,9 +76,9 @@ var faults = []fault{
 	{"slow-replay", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.slowReplay) }},
 	{"hang-disk", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.diskHung) }},
 	{"fill-disk", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.diskFull) }},
-	{"wipe", 1, 2, func(_ *world, h, _ *host) func() {
+	{"wipe", 1, 2, func(w *world, h, _ *host) func() {
 		h.powerOff()
-		h.memory = ha.Memory{}
+		h.memory, h.settings = ha.Memory{}, w.etcd.initial
 		h.emptyData()
 		return h.boot
 	}},

@@ -22,6 +22,8 @@ type host struct {
 
 	data   *directory
 	memory ha.Memory
+	// settings are the last that it saw, and stand in for an absent /config.
+	settings cluster.Settings
 	// The faults in force on the disk and on the view of etcd.
 	diskHung, diskFull, staleWatch, slowReplay int
 

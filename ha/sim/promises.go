@@ -66,6 +66,7 @@ func (w *world) excuse(limit string) {
 
 func (w *world) noteRecord(by *host, record *cluster.Record) {
 	last := w.audit.record
+	w.audit.async = w.audit.async || record.Mode == cluster.SyncOff
 	if w.audit.record = record; last == nil || last.SystemID == record.SystemID {
 		return
 	}

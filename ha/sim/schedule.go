@@ -90,7 +90,7 @@ func (s *schedule) setUp() {
 		s.set("primary_start_timeout", pick(s.rand, []string{"0s", "5s"}))
 	}
 	s.relaxIfAlone()
-	s.etcd.deleteKeys()
+	s.etcd.seed()
 	s.etcd.snapshot()
 	if h := pick(s.rand, s.hosts); s.oneIn(4) && len(s.hosts) > 2 {
 		h.tags = pick(s.rand, []cluster.Tags{{SyncPriority: 1}, {FailoverPriority: 1}, {FailoverPriority: 2, SyncPriority: 2}})
@@ -142,7 +142,7 @@ func (s *schedule) roughFaults() {
 			}
 		}
 	}
-	for range 1 + s.rand.IntN(9) {
+	for range 1 + s.rand.IntN(pick(s.rand, []int{6, 15, 40})) {
 		if s.oneIn(2) {
 			s.writeEverywhere()
 			s.runUntil(s.between(0, 4*ms), nil)
@@ -253,10 +253,7 @@ func (s *schedule) recover() {
 	s.tell(injected, "faults stop")
 	s.rough = false
 	s.healAll()
-	if s.etcd.keys.Settings.Paused { // by a restored snapshot
-		s.set("pause", "off")
-	}
-	s.relaxIfAlone()
+	s.keepResumed()
 	if s.oneIn(3) {
 		s.pace = 0
 	}
@@ -265,6 +262,17 @@ func (s *schedule) recover() {
 		s.Recovery = s.now - began
 	}
 }
+
+// keepResumed is the operator, undoing what a restored /config brings back.
+func (s *schedule) keepResumed() {
+	if s.etcd.keys.Settings.Paused || s.etcd.keys.Version.Config == 0 && slices.ContainsFunc(s.hosts, (*host).thinksPaused) {
+		s.set("pause", "off")
+	}
+	s.relaxIfAlone()
+	s.after(time.Second, nil, s.keepResumed)
+}
+
+func (h *host) thinksPaused() bool { return h.settings.Paused }
 
 // becomeWhole runs until the cluster is whole and has shown it with a commit
 // that reaches every node.

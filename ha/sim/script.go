@@ -173,7 +173,7 @@ func (s *Scenario) makeHosts(args []string) error {
 		name, value, _ := strings.Cut(setting, "=")
 		s.set(name, value)
 	}
-	s.etcd.deleteKeys()
+	s.etcd.seed()
 	return nil
 }
 

@@ -65,11 +65,11 @@ var liveChoices = []choice{
 	{"synchronous_mode_strict", []string{"off", "on"}},
 	{"synchronous_node_count", []string{"0", "1", "2", "3"}},
 	{"failover_timeout", []string{"2s", "2s", "500ms", "4s"}},
+	{"ttl", []string{"12s", "30s"}},
 	{"use_slots", []string{"on", "on", "off"}},
 }
 
 var fixedChoices = []choice{
-	{"ttl", []string{"12s", "30s"}},
 	{"use_pg_rewind", []string{"on", "on", "off"}},
 	{"primary_hang_timeout", []string{"4s", "10s"}},
 	{"standby_stall_timeout", []string{"4s", "10s"}},
