@@ -50,6 +50,9 @@ func drain(ctx context.Context, server *postgres.Server, setup pgstate.Setup) (p
 	if err := server.Configure(ctx, setup); err != nil {
 		return pgstate.Data{}, err
 	}
+	// A vote must not outlive the setting that it rests on.
+	synced := make(chan error, 1)
+	go func() { synced <- server.SyncSetup() }()
 	w, err := callWitness(ctx, server)
 	if err != nil {
 		return pgstate.Data{}, err
@@ -68,7 +71,7 @@ func drain(ctx context.Context, server *postgres.Server, setup pgstate.Setup) (p
 	}
 	data.End, data.Applied, data.Clean = d.end, d.end, false
 	data.Torn, err = server.Dir().Torn(ctx, d.end)
-	return data, err
+	return data, errors.Join(err, <-synced)
 }
 
 type drainer struct {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/datadir"
+	"github.com/pgbaton/pgbaton/internal/durable"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -68,7 +69,7 @@ func (r *Repairer) cloneBeside(ctx context.Context, from pgstate.Upstream, layou
 		if err := r.baseBackup(ctx, from, layout, emptyDir, staged); err != nil {
 			return err
 		}
-		if err := datadir.WriteFile(filepath.Join(emptyDir, datadir.StandbySignal), nil, 0o600); err != nil {
+		if err := durable.WriteFile(filepath.Join(emptyDir, datadir.StandbySignal), nil, 0o600); err != nil {
 			return err
 		}
 		history, err := datadir.NewestHistory(filepath.Join(emptyDir, "pg_wal"))

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgbaton/pgbaton/internal/datadir"
+	"github.com/pgbaton/pgbaton/internal/durable"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
@@ -177,7 +178,7 @@ func (r *Repairer) rewindIn(ctx context.Context, dataDir string, from pgstate.Up
 	if restoreErr := own.restore(dataDir); restoreErr != nil || (changed && err != nil) {
 		return false, errors.Join(err, restoreErr)
 	}
-	syncErr := syncChanged(dataDir, began, datadir.Sync)
+	syncErr := syncChanged(dataDir, began, durable.Sync)
 	return syncErr == nil, errors.Join(err, syncErr)
 }
 

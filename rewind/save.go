@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/datadir"
+	"github.com/pgbaton/pgbaton/internal/durable"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -61,7 +62,7 @@ func (r *Repairer) saveWAL(ctx context.Context, fork wal.Position, keep func(fro
 	}
 	r.log.Info("saved diverged and unarchived WAL", "path", saved, "files", files, "fork", fork.String(),
 		"until", time.Now().Add(savedRetention).Format(time.DateOnly))
-	return errors.Join(datadir.Sync(saved), datadir.Sync(filepath.Dir(saved)), datadir.Sync(r.dir.StateDir()))
+	return errors.Join(durable.Sync(saved), durable.Sync(filepath.Dir(saved)), durable.Sync(r.dir.StateDir()))
 }
 
 func (r *Repairer) worthSaving(name string, fork wal.Position) (wanted, archive bool, err error) {

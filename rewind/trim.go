@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/pgbaton/pgbaton/internal/datadir"
+	"github.com/pgbaton/pgbaton/internal/durable"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -91,7 +92,7 @@ func (r *Repairer) cutSegment(after wal.Position, data pgstate.Data) error {
 	if err := r.forgetArchiveStatus(g.SegmentName(after)); err != nil {
 		return err
 	}
-	return datadir.WriteFile(r.dir.SegmentPath(after), content, 0o600)
+	return durable.WriteFile(r.dir.SegmentPath(after), content, 0o600)
 }
 
 func (r *Repairer) removeWAL(names []string) error {
@@ -100,7 +101,7 @@ func (r *Repairer) removeWAL(names []string) error {
 			return err
 		}
 	}
-	return datadir.Sync(r.dir.WALDir())
+	return durable.Sync(r.dir.WALDir())
 }
 
 func (r *Repairer) forgetArchiveStatus(name string) error {

@@ -65,6 +65,13 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 	switch job := job.(type) {
 	case ha.Inspect:
 		return a.inspect(ctx)
+	case ha.Stop:
+		return data, a.server.Stop(ctx, job.Grace)
+	}
+	if err := a.dir.Adopt(); err != nil {
+		return data, err
+	}
+	switch job := job.(type) {
 	case ha.Drain:
 		return promote.Drain(ctx, a.server, job.Setup)
 	case ha.Promote:
@@ -73,8 +80,6 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 		err = a.server.Bootstrap(ctx, a.local.Bootstrap)
 	case ha.Start:
 		err = a.server.Start(ctx, job.Setup, job.AsPrimary)
-	case ha.Stop:
-		err = a.server.Stop(ctx, job.Grace)
 	case ha.Configure:
 		ctx, cancel := context.WithTimeout(ctx, configureTimeout)
 		defer cancel()
@@ -101,4 +106,17 @@ func (a *agent) inspect(ctx context.Context) (pgstate.Data, error) {
 	}
 	postmaster.Close()
 	return a.dir.Describe(ctx)
+}
+
+func (a *agent) tendSavedWAL() {
+	for {
+		if err := a.repairer.TendSavedWAL(a.ctx); err != nil && a.ctx.Err() == nil {
+			a.log.Warn("cannot archive or prune saved WAL", "error", err)
+		}
+		select {
+		case <-time.After(time.Hour):
+		case <-a.ctx.Done():
+			return
+		}
+	}
 }

@@ -143,7 +143,11 @@ func (a *agent) perform(action ha.Action) ha.Event {
 	case ha.Write:
 		ctx, cancel := context.WithTimeout(a.ctx, etcdTimeout)
 		defer cancel()
-		err := a.store.Commit(ctx, action.Write)
+		// A record must not name an identity that a crash could lose.
+		err := a.dir.Adopt()
+		if err == nil {
+			err = a.store.Commit(ctx, action.Write)
+		}
 		return ha.Written{Err: err, LeaseGone: errors.Is(err, dcs.ErrLeaseGone)}
 	case ha.Refresh:
 		ctx, cancel := context.WithTimeout(a.ctx, etcdTimeout)

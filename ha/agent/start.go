@@ -88,6 +88,7 @@ func Run(local *config.Local, log hclog.Logger, exits <-chan ha.ExitAsked) error
 
 	go a.watchEtcd()
 	go a.keepLease()
+	go a.tendSavedWAL()
 	go a.publisher.run()
 	err = a.loop(exits)
 	a.jobs.cancel()

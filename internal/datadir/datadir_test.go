@@ -64,6 +64,10 @@ func TestLifeOfADirectory(t *testing.T) {
 	p.Moves = p.Moves[:len(p.Moves)/2]
 	must(t, p.carryOut())
 	first := reopen(pgstate.Intact)
+	if exists(d.inData(idName)) {
+		t.Error("looking at a directory wrote into it")
+	}
+	must(t, d.Adopt())
 	if again := reopen(pgstate.Intact); again.ID != first.ID || d.Lost() || d.SegmentSize() != 1<<20 {
 		t.Fatalf("first %+v, again %+v", first, again)
 	}
@@ -78,7 +82,7 @@ func TestLifeOfADirectory(t *testing.T) {
 	must(t, os.RemoveAll(path))
 	reopen(pgstate.Empty)
 
-	must(t, os.WriteFile(d.inState(idName), []byte(`{"version":2}`), 0o600))
+	must(t, os.WriteFile(d.inState(idName), []byte(`{"format":2}`), 0o600))
 	d.Close()
 	if _, err := Open(path, bin, d.log); err == nil || !strings.Contains(err.Error(), "format 2") {
 		t.Errorf("a newer format: %v", err)

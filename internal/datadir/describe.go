@@ -6,7 +6,9 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"sync/atomic"
 
+	"github.com/pgbaton/pgbaton/internal/nodestate"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
@@ -24,6 +26,8 @@ const (
 type identity struct {
 	id, systemID string
 	controlFile  fs.FileInfo
+	// unwritten says that id is new, and that Adopt has yet to store it.
+	unwritten atomic.Bool
 }
 
 // Describe returns what can be known while the server runs. It starts a
@@ -93,8 +97,9 @@ func (d *Dir) differsFrom(known *identity) bool {
 	if err != nil {
 		return errors.Is(err, fs.ErrNotExist)
 	}
+	unwritten := known.unwritten.Load()
 	id, err := loadID(d.inData(idName))
-	return !os.SameFile(controlFile, known.controlFile) || (err == nil && id != known.id)
+	return !os.SameFile(controlFile, known.controlFile) || (err == nil && id != known.id && !unwritten)
 }
 
 func (d *Dir) identify(ctx context.Context) (*identity, error) {
@@ -112,8 +117,12 @@ func (d *Dir) identify(ctx context.Context) (*identity, error) {
 	if known.controlFile, err = os.Stat(d.inData(controlName)); err != nil {
 		return nil, err
 	}
-	if known.id, err = d.settleID(); err != nil {
+	if known.id, err = d.storedID(); err != nil {
 		return nil, err
+	}
+	if known.id == "" {
+		known.id = rand.Text()
+		known.unwritten.Store(true)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -121,25 +130,34 @@ func (d *Dir) identify(ctx context.Context) (*identity, error) {
 	return known, nil
 }
 
-// settleID returns the directory's ID, which is new unless both copies agree.
-func (d *Dir) settleID() (string, error) {
+// storedID returns the directory's ID, or "" unless both copies agree.
+func (d *Dir) storedID() (string, error) {
 	inData, dataErr := loadID(d.inData(idName))
 	inState, stateErr := loadID(d.inState(idName))
-	if err := errors.Join(dataErr, stateErr); err != nil {
+	if err := errors.Join(dataErr, stateErr); err != nil || inData != inState {
 		return "", err
 	}
-	if inData != "" && inData == inState {
-		return inData, nil
+	return inData, nil
+}
+
+// Adopt stores the identity that Describe gave a directory, if that was new.
+// Until then nothing is written into it, since it may be another cluster's.
+func (d *Dir) Adopt() error {
+	known := d.recall()
+	if known == nil || !known.unwritten.Load() {
+		return nil
 	}
-	id := rand.Text()
-	d.log.Info("the data directory gets a new identity", "id", id)
-	return id, errors.Join(store(d.inData(idName), id), store(d.inState(idName), id))
+	if err := errors.Join(store(d.inData(idName), known.id), store(d.inState(idName), known.id)); err != nil {
+		return err
+	}
+	known.unwritten.Store(false)
+	return nil
 }
 
 // loadID takes a garbled ID for a missing one: a new identity is always safe.
 func loadID(path string) (string, error) {
 	id, err := load[string](path)
-	if errors.Is(err, errGarbled) {
+	if errors.Is(err, nodestate.ErrDamaged) {
 		return "", nil
 	}
 	return id, err

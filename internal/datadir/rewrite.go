@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pgbaton/pgbaton/internal/durable"
 )
 
 const (
@@ -23,7 +25,10 @@ func (d *Dir) broken() bool { return exists(d.inData(brokenName)) }
 // else. The data is Broken from then on, across crashes too, unless change
 // reports that what it leaves is sound and durable. The identity is kept.
 func (d *Dir) Rewrite(change func(dataDir string) (sound bool, err error)) error {
-	id, err := d.settleID()
+	if err := d.Adopt(); err != nil {
+		return err
+	}
+	id, err := d.storedID()
 	if err != nil {
 		return err
 	}
@@ -32,7 +37,7 @@ func (d *Dir) Rewrite(change func(dataDir string) (sound bool, err error)) error
 		return fmt.Errorf("create %s: %w", d.inData(brokenName), err)
 	}
 	dir, sound := d.path, true
-	err = Sync(d.path)
+	err = durable.Sync(d.path)
 	if err == nil && (filepath.Base(d.state) == innerName || exists(d.inData("lost+found"))) {
 		// pg_rewind would delete the state directory, and cannot read lost+found.
 		dir = d.inState(workName)
@@ -90,7 +95,7 @@ func (d *Dir) restoreStandbySignal() error {
 	if err := os.Rename(d.inData(hiddenSignalName), d.inData(StandbySignal)); err != nil {
 		return err
 	}
-	return Sync(d.path)
+	return durable.Sync(d.path)
 }
 
 // A plan is a series of renames, then of symbolic links to set. It can be
@@ -141,7 +146,7 @@ func (p *plan) carryOut() error {
 		touched[filepath.Dir(link)] = true
 	}
 	for dir := range touched {
-		if err := Sync(dir); err != nil {
+		if err := durable.Sync(dir); err != nil {
 			return err
 		}
 	}

@@ -9,10 +9,13 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
+	"github.com/pgbaton/pgbaton/internal/durable"
 )
 
 const format = 1
+
+// ErrDamaged is wrapped by the error for a file that cannot be parsed.
+var ErrDamaged = errors.New("is damaged")
 
 // A File holds one value as JSON. It is named by its path.
 type File[T any] string
@@ -38,8 +41,8 @@ func (f File[T]) Load() (T, error) {
 		err = fmt.Errorf("%s has format %d, and this release reads up to %d: run the newer release of pgbaton that wrote it",
 			f, stored.Format, format)
 	case err != nil || stored.Format < 1:
-		err = fmt.Errorf("%s is damaged: delete the directory %s, after saving any WAL or old data that you want from it, "+
-			"and this node will rejoin as a new voter", f, filepath.Dir(string(f)))
+		err = fmt.Errorf("%s %w: delete the directory %s, after saving any WAL or old data that you want from it, "+
+			"and this node will rejoin as a new voter", f, ErrDamaged, filepath.Dir(string(f)))
 	}
 	return stored.Value, err
 }
@@ -50,13 +53,5 @@ func (f File[T]) Save(value T) error {
 	if err != nil {
 		return err
 	}
-	parent := filepath.Dir(string(f))
-	if err := renameio.WriteFile(string(f), content, 0o600, renameio.WithTempDir(parent)); err != nil {
-		return err
-	}
-	dir, err := os.Open(parent)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.WriteFile(string(f), append(content, '\n'), 0o600)
 }

@@ -13,9 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/durable"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
@@ -69,7 +68,19 @@ func (s *Server) writeFiles(ctx context.Context, c *config.PostgreSQL, setup pgs
 		return strings.Trim(rest, "'\n"), nil
 	}
 	revision := rand.Text()
-	return revision, replaceFile(path, body.String()+quote(revision)+"\n")
+	// A failover rewrites this file three times, and every start writes it
+	// afresh, so only SyncSetup waits for the disk.
+	if err := os.WriteFile(path+".new", []byte(body.String()+quote(revision)+"\n"), 0o600); err != nil {
+		return "", err
+	}
+	return revision, os.Rename(path+".new", path)
+}
+
+// SyncSetup makes the Setup last applied survive a power loss, even if
+// something other than the agent then starts the server.
+func (s *Server) SyncSetup() error {
+	dir := s.config.Load().ConfigDir
+	return errors.Join(durable.Sync(filepath.Join(dir, mainFile)), durable.Sync(dir))
 }
 
 // ensureBase keeps the original postgresql.conf, once.
@@ -194,13 +205,8 @@ func replaceFile(path, content string) error {
 	if old, err := os.ReadFile(path); err == nil && string(old) == content {
 		return nil
 	}
-	dir := filepath.Dir(path)
-	if err := renameio.WriteFile(path, []byte(content), 0o600, renameio.WithTempDir(dir)); err != nil {
+	if err := durable.WriteFile(path, []byte(content), 0o600); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	file, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
+	return nil
 }
