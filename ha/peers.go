@@ -188,7 +188,7 @@ func (n *Node) reportTo(p *peer, stance Stance, heartbeat *Heartbeat) *Report {
 	if seen.State != pgstate.Standby {
 		report.Received, report.Replayed = 0, 0
 	}
-	if p.report == nil || p.report.Generation < stance.Generation {
+	if last := p.recent(n); last == nil || last.Generation < stance.Generation {
 		report.Record = n.memory.Record
 	}
 	if heartbeat != nil {
