@@ -39,7 +39,7 @@ func (n *Node) reasonToStepDown() *parting {
 		return n.afterCrash()
 	case n.paused():
 		return nil
-	case s.seen.DataLost:
+	case s.seen.DataLost || l.record.Leader != n.self():
 		return because("the data directory was emptied or replaced")
 	case l.servingTurn != 0 && (s.seen.State == pgstate.Standby || s.seen.State == pgstate.Starting):
 		return because("PostgreSQL was restarted by something else")
