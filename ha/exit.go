@@ -65,6 +65,7 @@ func (n *Node) exitAfterJob() Decision {
 
 func (n *Node) end(err error) Decision {
 	n.exit = &exitRequest{done: true, keepPostgres: n.exit == nil || n.exit.keepPostgres}
+	n.armGuard() // the next run has until this deadline
 	n.do(Exit{err})
 	return steady("exiting")
 }
