@@ -197,7 +197,7 @@ func (n *Node) serve(stored Decision) Decision {
 			return n.awaitAnswer()
 		}
 	case !s.has(n.primarySetup()):
-		return n.run(Configure{n.primarySetup()}, n.explainVoters())
+		return n.run(Configure{n.primarySetup()}, stored.or(n.explainVoters()))
 	}
 	switch {
 	case stored.made():

@@ -180,7 +180,7 @@ func (n *Node) awaitAnswer() Decision {
 		return troubled("PostgreSQL keeps exiting (%v): see its log; starting it again", s.exits.err)
 	case s.seen.State == pgstate.Refusing:
 		return troubled("PostgreSQL turns the agent away: %s", s.seen.Detail)
-	case s.seen.State == pgstate.Silent && n.now.Sub(s.answeredAt) > n.timeout():
+	case s.seen.State == pgstate.Silent && n.now.Sub(s.answeredAt) >= n.timeout():
 		return troubled("PostgreSQL does not answer")
 	}
 	return busy("waiting for PostgreSQL to accept connections")

@@ -67,6 +67,8 @@ func (n *Node) prepareSwitchover() Decision {
 	}
 	heir, err := n.readyHeir(w.candidate)
 	switch {
+	case err != nil && n.within(n.beat(), w.readyAt):
+		return busy("preparing to hand over: %s", w.cause)
 	case err != nil && n.within(candidateWait, w.readyAt):
 		return busy("waiting to hand over: %v", err)
 	case err != nil:
