@@ -15,6 +15,11 @@ type Violation struct {
 
 func (v *Violation) Error() string { return string(v.Kind) + ": " + v.Detail }
 
+// Unsafe reports whether data was harmed or a second writer ran.
+func (v *Violation) Unsafe() bool {
+	return v.Kind == lostCommit || v.Kind == twoWriters || v.Kind == lastCopy || v.Kind == divergence
+}
+
 // A Kind says which promise was broken.
 type Kind string
 

@@ -225,7 +225,8 @@ func (s *schedule) gentleFaults() {
 			s.runUntil(2*s.duration(), nil)
 		case choice == 1:
 			s.inject(findFault("restart-agent"), primary)
-			s.runUntil(3*time.Second, nil)
+			s.inject(findFault("stop-agent"), primary) // for as long as it takes to upgrade
+			s.runUntil(s.between(ms, s.etcd.keys.Settings.TTL/3), nil)
 		case choice == 2 && s.etcd.keys.Settings.FailoverTimeout >= 2*time.Second:
 			s.inject(findFault("kill-agent"), primary)
 			s.runUntil(s.between(0, 300*ms), nil)

@@ -262,7 +262,7 @@ func (s *Scenario) facts(subject string) (facts []string) {
 		note(h.data.id == s.dataIDs[h.index], "was not cloned", "was cloned")
 		note(h.data.old != nil, "keeps old data", "keeps no old data")
 		note(h.data.broken, "is broken", "is intact")
-		note(h.data.tip.holds(s.commit), "has the commit", "lacks the commit")
+		note(s.commit != nil && h.data.tip.holds(s.commit), "has the commit", "lacks the commit")
 		for i, slot := range h.data.slots[:len(s.hosts)] {
 			note(slot.exists, "has a slot for "+s.hosts[i].name, "has no slot for "+s.hosts[i].name)
 		}

@@ -21,6 +21,7 @@ func main() {
 		count   = flag.Uint64("n", 100_000, "how many schedules to run")
 		workers = flag.Int("workers", runtime.GOMAXPROCS(0), "how many to run at once")
 		most    = flag.Int("failures", 10, "stop after this many violations")
+		safety  = flag.Bool("safety", false, "count only violations that lose data or allow a second writer")
 		replay  = flag.Uint64("replay", 0, "print the story of this `seed`, and run no other")
 	)
 	flag.Parse()
@@ -38,13 +39,13 @@ func main() {
 		}
 		return
 	}
-	if !sweep(*first, *count, *workers, *most) {
+	if !sweep(*first, *count, *workers, *most, *safety) {
 		fmt.Println("To read what happened: go run ./ha/sim/cmd/sim -replay SEED")
 		os.Exit(1)
 	}
 }
 
-func sweep(first, count uint64, workers, mostFailures int) bool {
+func sweep(first, count uint64, workers, mostFailures int, onlySafety bool) bool {
 	var schedules, faults, steps, failures int
 	var slowest sim.Result
 	limits := map[string]int{}
@@ -52,6 +53,7 @@ func sweep(first, count uint64, workers, mostFailures int) bool {
 	sim.Sweep(first, count, workers, func(result sim.Result) bool {
 		schedules, faults, steps = schedules+1, faults+result.Faults, steps+result.Steps
 		switch {
+		case result.Violation != nil && onlySafety && !result.Violation.Unsafe():
 		case result.Violation != nil:
 			failures++
 			fmt.Printf("seed %d: %v\n", result.Seed, result.Violation)
