@@ -296,7 +296,11 @@ func (n *Node) patienceWith(p *peer) time.Duration {
 	return 0
 }
 
+// outranks puts voters first. One that is behind streams the rest before it stands.
 func (n *Node) outranks(report *Report) bool {
+	if quorum := &n.memory.Record.Quorum; quorum.Has(report.From) != quorum.Has(n.self()) {
+		return quorum.Has(report.From)
+	}
 	return cmp.Or(
 		report.Vote.End.Compare(n.ballot.vote.End),
 		cmp.Compare(report.Tags.FailoverPriority, n.opts.Tags.FailoverPriority),

@@ -240,7 +240,7 @@ func (n *Node) repairEnded(job Job, err error) {
 	case Trim:
 		f.realignments++
 	}
-	f.stepDone = true
+	f.stepDone = err == nil || n.server.retry.failures >= mostRemedyFailures
 }
 
 // drain stops a standby's intake of WAL. A server that never gets there is restarted.

@@ -40,6 +40,8 @@ type repairState struct {
 const (
 	// mostCrashes is how often a standby may crash on starting before its data is blamed.
 	mostCrashes = 3
+	// mostRemedyFailures is how often a trim or a clone is tried before the ladder moves on.
+	mostRemedyFailures = 4
 	// busyReplayFactor is how much longer replay gets while it is at work on one record.
 	busyReplayFactor = 30
 )

@@ -107,8 +107,11 @@ func (s *Server) Close() {
 
 func (s *Server) bin() pgbin.Dir { return pgbin.Dir(s.config.Load().BinDir) }
 
-func (s *Server) warnOnce(message string, args ...any) {
-	if _, seen := s.warned.LoadOrStore(message+fmt.Sprint(args...), true); !seen {
+// WarnSparingly logs a warning, unless the same one was logged within the hour.
+func (s *Server) WarnSparingly(message string, args ...any) {
+	key := message + fmt.Sprint(args...)
+	if _, seen := s.warned.LoadOrStore(key, true); !seen {
+		time.AfterFunc(time.Hour, func() { s.warned.Delete(key) })
 		s.log.Warn(message, args...)
 	}
 }

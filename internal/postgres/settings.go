@@ -141,7 +141,7 @@ func (s *Server) dropUnusable(ctx context.Context, settings map[string]string) e
 			}
 		}
 		if !usable {
-			s.warnOnce("ignoring a parameter that this PostgreSQL does not accept", "parameter", name)
+			s.WarnSparingly("ignoring a parameter that this PostgreSQL does not accept", "parameter", name)
 			delete(settings, name)
 		}
 	}

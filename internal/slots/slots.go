@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/postgres"
@@ -31,9 +32,12 @@ func Tend(ctx context.Context, server *postgres.Server, keep []pgstate.Slot, dro
 		var failures []error
 		for _, s := range plan(n, keep, drop) {
 			if s.warning != "" {
-				server.Log().Warn("giving up a replication slot", "slot", s.slot, "because", s.warning)
+				server.WarnSparingly("giving up a replication slot", "slot", s.slot, "because", s.warning)
 			}
 			if err := apply(ctx, conn, n, s); err != nil {
+				if _, refused := errors.AsType[*pgconn.PgError](err); refused && s.verb == create {
+					server.WarnSparingly("cannot create a replication slot", "slot", s.slot, "error", err)
+				}
 				failures = append(failures, fmt.Errorf("%s slot %s: %w", s.verb, s.slot, err))
 			}
 		}
