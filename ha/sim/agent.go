@@ -94,6 +94,7 @@ func (a *agent) perform(action ha.Action) {
 	case ha.Probe:
 		a.probe()
 	case ha.Save:
+		w.moves, w.mover = w.moves+1, h
 		a.save(action.Memory)
 	case ha.Checkpoint:
 		a.checkpoint()

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
@@ -18,7 +19,7 @@ type etcd struct {
 	// changes orders views, across wipes too.
 	changes uint64
 	cached  *cluster.View
-	backup  *store
+	backup  store
 }
 
 // A store is what a snapshot holds.
@@ -124,7 +125,7 @@ func (e *etcd) lease(id cluster.LeaseID) *lease {
 
 func (e *etcd) grant(ttl time.Duration) *lease {
 	l := &lease{id: cluster.LeaseID(e.w.nextSerial()), ttl: ttl}
-	e.leases = append(e.leases, l)
+	e.leases = append(slices.Clip(e.leases), l) // snapshots share the slice
 	e.renew(l)
 	return l
 }
@@ -194,11 +195,9 @@ func (e *etcd) seed() {
 	e.deleteKeys()
 }
 
-func (e *etcd) snapshot() { e.backup = new(e.store) }
-
 // restore goes back to the snapshot, under a new cluster ID.
 func (e *etcd) restore() {
-	e.store, e.id = *e.backup, e.id+1
+	e.store, e.id = e.backup, e.id+1
 	e.change()
 	e.recover()
 }

@@ -28,6 +28,21 @@ var faults = []fault{
 		h.freeze()
 		return h.thaw
 	}},
+	// Promise 1 must not depend on clocks.
+	{"freeze-with-clock", 1, 2, func(w *world, h, _ *host) func() {
+		if h.freeze(); h.frozen && h.clockStoppedAt == 0 {
+			h.clockStoppedAt, w.audit.unfenced = h.clock(), true
+		}
+		return h.thaw
+	}},
+	{"race-clock", 1, 2, func(w *world, h, _ *host) func() {
+		if !h.down && !h.frozen {
+			h.epoch, w.audit.unfenced = h.epoch.Add(w.between(2*time.Second, 40*time.Second)), true
+			h.enforceDeadline()
+			h.ask(ha.Tick{})
+		}
+		return nil
+	}},
 	{"kill-agent", 1, 8, func(_ *world, h, _ *host) func() {
 		h.killAgent()
 		return h.leaveUnmanaged()
@@ -74,6 +89,7 @@ var faults = []fault{
 		}
 	}},
 	{"slow-replay", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.slowReplay) }},
+	{"use-up-connections", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.crowded) }},
 	{"hang-disk", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.diskHung) }},
 	{"fill-disk", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.diskFull) }},
 	{"wipe", 1, 2, func(w *world, h, _ *host) func() {
@@ -82,6 +98,7 @@ var faults = []fault{
 		h.emptyData()
 		return h.boot
 	}},
+	{"boot-unmounted", 1, 1, bootUnmounted},
 	{"empty-data", 1, 1, func(_ *world, h, _ *host) func() {
 		h.emptyData()
 		return nil
@@ -131,6 +148,10 @@ var faults = []fault{
 	{"delete-keys", 0, 1, func(w *world, _, _ *host) func() { return w.loseEtcd(w.etcd.deleteKeys) }},
 	{"wipe-etcd", 0, 1, func(w *world, _, _ *host) func() { return w.loseEtcd(w.etcd.wipe) }},
 	{"restore-etcd", 0, 2, func(w *world, _, _ *host) func() { return w.loseEtcd(w.etcd.restore) }},
+	{"garble-record", 0, 1, func(w *world, _, _ *host) func() {
+		w.etcd.keys.Record, w.etcd.keys.Version.Record = nil, w.etcd.change()
+		return nil
+	}},
 	{"edit-sync", 0, 1, func(w *world, _, _ *host) func() {
 		w.etcd.keys.SyncEdited, w.etcd.keys.Version.Sync = true, w.etcd.change()
 		return nil
@@ -223,6 +244,24 @@ func (w *world) pathsToPeers(h *host) []*int {
 		paths = append(paths, &w.net.cut[h.index][peer.index], &w.net.cut[peer.index][h.index])
 	}
 	return paths
+}
+
+// bootUnmounted reboots a host with a blank disk. Mounting the real one again
+// takes another reboot, and hides whatever was written meanwhile.
+func bootUnmounted(w *world, h, _ *host) (mount func()) {
+	if h.unmounted != nil || h.data == nil {
+		return nil
+	}
+	h.powerOff()
+	memory, settings := h.memory, h.settings
+	h.unmounted, h.data, h.memory, h.settings = h.data, nil, ha.Memory{}, w.etcd.initial
+	h.boot()
+	return func() {
+		h.powerOff()
+		h.data, h.unmounted, h.memory, h.settings = h.unmounted, nil, memory, settings
+		w.audit.excuseWipe(w)
+		h.boot()
+	}
 }
 
 func (w *world) loseEtcd(how func()) func() {

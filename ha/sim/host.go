@@ -16,16 +16,22 @@ type host struct {
 	tags  cluster.Tags
 
 	down, frozen bool
+	// clockStoppedAt is set if the clock is frozen with the host.
+	clockStoppedAt mono.Instant
 	// The clock read epoch when the world began, and gains drift parts in a thousand.
 	epoch mono.Instant
 	drift time.Duration
 
 	data   *directory
 	memory ha.Memory
+	// unmounted is the data on a volume that the host has booted without.
+	unmounted *directory
 	// settings are the last that it saw, and stand in for an absent /config.
 	settings cluster.Settings
 	// The faults in force on the disk and on the view of etcd.
 	diskHung, diskFull, staleWatch, slowReplay int
+	// crowded leaves no connection for the agent.
+	crowded int
 
 	agent  *agent
 	server *server
@@ -35,6 +41,8 @@ type host struct {
 	lastStandbyList string
 	// doomedJob is the kind of job that a scenario makes fail next.
 	doomedJob string
+	// walDelay is how much longer WAL takes to get here, while faults last.
+	walDelay time.Duration
 	// unmanaged keeps the service manager from restarting the agent.
 	unmanaged int
 
@@ -103,7 +111,7 @@ func (h *host) boot() {
 
 // powerOff ends every process, and tells no peer.
 func (h *host) powerOff() {
-	h.down, h.frozen, h.guardAt = true, false, never
+	h.down, h.frozen, h.clockStoppedAt, h.guardAt = true, false, 0, never
 	h.killAgent()
 	h.killServer(false)
 }
@@ -127,6 +135,9 @@ func (h *host) thaw() {
 		return
 	}
 	h.frozen = false
+	if h.clockStoppedAt != 0 {
+		h.epoch, h.clockStoppedAt = h.epoch.Add(h.clockStoppedAt.Sub(h.clock())), 0
+	}
 	if h.agent != nil {
 		h.w.thaw(&h.agent.process)
 	}

@@ -58,7 +58,7 @@ var mutations = []mutation{
 	{"a first voter waits for the checkpointer", "ha/voters.go",
 		"applied && n.checkpointedSince(s.setupTurn)", "applied"},
 	{"a standby's list is never empty", "ha/follow.go",
-		"StandbyList:    cluster.Placeholder,", ""},
+		"StandbyList:    cluster.Placeholder,", "StandbyList: cluster.Placeholder[:0],"},
 	{"the winner narrows the record to itself", "ha/lead.go",
 		"record.Branch = last.Branch\n", "record.Branch, record.Quorum = last.Branch, last.Quorum\n"},
 	{"a leader stops before it resigns", "ha/handover.go",

@@ -255,7 +255,9 @@ func (s *server) shutDown() {
 }
 
 // answers reports whether the agent can run a query.
-func (s *server) answers() bool {
+func (s *server) answers() bool { return s.accepts() && s.host.crowded == 0 }
+
+func (s *server) accepts() bool {
 	return s != nil && s.runs() && !s.stopping && s.state != pgstate.Starting
 }
 
@@ -270,6 +272,8 @@ func (h *host) observe() pgstate.Observation {
 		return pgstate.Observation{State: pgstate.Refusing, Detail: "the database system is shutting down"}
 	case s.state == pgstate.Starting:
 		return pgstate.Observation{State: pgstate.Starting, Replay: s.replayState(), Replayed: s.data.applied.end &^ (segmentSize - 1)}
+	case h.crowded > 0:
+		return pgstate.Observation{State: pgstate.Refusing, Detail: "too many clients already"}
 	}
 	d := s.data
 	o := pgstate.Observation{

@@ -51,8 +51,9 @@ type audit struct {
 	reign uint64
 	// async says that synchronous_mode is off, or has yet to take effect again.
 	async bool
-	// leaseBroken says that etcd dropped a lease or a key early while async.
-	leaseBroken bool
+	// unfenced excuses a second writer, but no lost commit: a clock has gone
+	// far wrong, or etcd dropped a lease or a key early while async.
+	unfenced bool
 }
 
 func (w *world) violate(kind Kind, format string, args ...any) {
@@ -104,7 +105,7 @@ func (w *world) check() {
 			continue
 		}
 		switch {
-		case a.leaseBroken:
+		case a.unfenced:
 		case writer != nil:
 			w.violate(twoWriters, "%s and %s both take writes", writer.host, h)
 		case s.reign < a.reign:
@@ -116,7 +117,7 @@ func (w *world) check() {
 			w.checkNewWriter(s)
 		}
 	}
-	if writer == nil || a.leaseBroken {
+	if writer == nil || a.unfenced {
 		return
 	}
 	for _, h := range w.hosts {
@@ -149,9 +150,11 @@ func (w *world) checkNewWriter(s *server) {
 func (w *world) bestCopy() *record {
 	var best *record
 	for _, h := range w.hosts {
-		for d := h.data; d != nil; d = d.old {
-			if held := d.tip.common(w.audit.owed).lastCommit(); !d.broken && !best.holds(held) {
-				best = held
+		for _, d := range [...]*directory{h.data, h.unmounted} {
+			for ; d != nil; d = d.old {
+				if held := d.tip.common(w.audit.owed).lastCommit(); !d.broken && !best.holds(held) {
+					best = held
+				}
 			}
 		}
 	}
@@ -171,4 +174,4 @@ func (w *world) checkCopies(h *host, how string) {
 func (a *audit) excuseWipe(w *world) { a.owed = w.bestCopy() }
 
 // excuseEarlyExpiry allows for a second writer, if only a lease stands against one.
-func (a *audit) excuseEarlyExpiry() { a.leaseBroken = a.leaseBroken || a.async }
+func (a *audit) excuseEarlyExpiry() { a.unfenced = a.unfenced || a.async }

@@ -48,6 +48,9 @@ func (w *world) stirReplication() {
 			if s.receiver == nil {
 				delay = w.between(5*ms, 100*ms)
 			}
+			if w.rough && h.walDelay > 0 {
+				delay += w.between(0, h.walDelay)
+			}
 			w.after(delay, &s.process, s.receive)
 		}
 	}
@@ -87,7 +90,7 @@ func (s *server) receive() {
 // connect is done by the startup process, once it has run out of WAL.
 func (s *server) connect() bool {
 	h, d := s.w.host(s.setup.Upstream.Name), s.data
-	if h == nil || !h.server.answers() || !s.w.connected(h.index, s.host.index) || s.replayState() != pgstate.Starved {
+	if h == nil || !h.server.accepts() || !s.w.connected(h.index, s.host.index) || s.replayState() != pgstate.Starved {
 		return false
 	}
 	source := h.server.data

@@ -50,6 +50,8 @@ type schedule struct {
 	Result
 	// pace is the longest that clients wait between commits; zero while they rest.
 	pace time.Duration
+	// backups are the snapshots that etcd may be restored from.
+	backups []store
 }
 
 func runSchedule(seed uint64, story *story) (result Result) {
@@ -91,12 +93,12 @@ func (s *schedule) setUp() {
 	}
 	s.relaxIfAlone()
 	s.etcd.seed()
-	s.etcd.snapshot()
 	if h := pick(s.rand, s.hosts); s.oneIn(4) && len(s.hosts) > 2 {
 		h.tags = pick(s.rand, []cluster.Tags{{SyncPriority: 1}, {FailoverPriority: 1}, {FailoverPriority: 2, SyncPriority: 2}})
 		s.tell(injected, "%s is tagged %+v", h, h.tags)
 	}
 	for _, h := range s.hosts {
+		h.walDelay = pick(s.rand, []time.Duration{0, 0, 0, 20 * ms, 600 * ms})
 		s.after(s.between(0, 300*ms), nil, h.boot)
 	}
 	s.pace = pick(s.rand, []time.Duration{500 * ms, 2 * time.Second, 5 * time.Second})
@@ -134,30 +136,39 @@ func (s *schedule) roughFaults() {
 		return
 	}
 	s.rough = true
-	var kinds []*fault
-	for len(kinds) == 0 {
-		for i := range faults {
-			if s.oneIn(3) {
-				kinds = append(kinds, slices.Repeat([]*fault{&faults[i]}, faults[i].weight)...)
-			}
-		}
-	}
+	kinds := s.pickKinds()
 	for range 1 + s.rand.IntN(pick(s.rand, []int{6, 15, 40})) {
+		if s.oneIn(8) || len(s.backups) == 0 {
+			s.backups = append(s.backups, s.etcd.store)
+		}
 		if s.oneIn(2) {
 			s.writeEverywhere()
-			s.runUntil(s.between(0, 4*ms), nil)
+			s.runUntil(s.between(0, 8*ms), nil)
 		}
 		if s.audit.over() {
 			return
 		}
 		s.strike(kinds)
 		s.writeEverywhere()
-		if s.oneIn(4) {
-			s.etcd.snapshot()
-		}
 		s.bide()
 	}
 	s.runUntil(s.duration()/2, nil)
+}
+
+// pickKinds returns faults to draw from. With only a few kinds in a schedule,
+// rare faults meet each other often.
+func (s *schedule) pickKinds() []*fault {
+	kinds := slices.Repeat([]*fault{findFault(pick(s.rand, []string{"crash", "isolate", "kill-postgres", "kill-agent"}))}, 4)
+	share, weighted := pick(s.rand, []int{3, 8, 16}), s.oneIn(2)
+	for i := range faults {
+		if weight := 3; s.oneIn(share) {
+			if weighted {
+				weight = faults[i].weight
+			}
+			kinds = append(kinds, slices.Repeat([]*fault{&faults[i]}, weight)...)
+		}
+	}
+	return kinds
 }
 
 func (s *schedule) strike(kinds []*fault) {
@@ -168,10 +179,20 @@ func (s *schedule) strike(kinds []*fault) {
 		s.set(c.name, pick(s.rand, c.values))
 	case 1:
 		s.switchOver(s.victim(), pick(s.rand, []string{"", pick(s.rand, s.hosts).name}))
+	case 2:
+		kind := pick(s.rand, kinds)
+		for _, h := range s.hosts {
+			s.injectForAWhile(kind, h)
+		}
 	default:
-		o := s.inject(pick(s.rand, kinds), s.victim(), pick(s.rand, s.hosts))
-		s.after(s.duration(), nil, func() { s.heal(o) })
+		s.injectForAWhile(pick(s.rand, kinds), s.victim())
 	}
+}
+
+func (s *schedule) injectForAWhile(kind *fault, h *host) {
+	s.etcd.backup = pick(s.rand, s.backups)
+	o := s.inject(kind, h, pick(s.rand, s.hosts))
+	s.after(s.duration(), nil, func() { s.heal(o) })
 }
 
 func (w *world) switchOver(leader *host, candidate string) {
@@ -179,13 +200,20 @@ func (w *world) switchOver(leader *host, candidate string) {
 	leader.ask(ha.SwitchoverAsked{ID: w.nextSerial(), Candidate: candidate})
 }
 
-// victim favours the leader, and the host that has just done something.
+// victim favours the leader, the host that has just done something, and one
+// that holds the last acknowledged commit.
 func (s *schedule) victim() *host {
-	switch choice := s.rand.IntN(3); {
+	switch choice := s.rand.IntN(4); {
 	case choice == 0 && s.audit.record != nil:
 		return s.host(s.audit.record.Leader.Name)
 	case choice == 1 && s.mover != nil:
 		return s.mover
+	case choice == 2:
+		for _, i := range s.rand.Perm(len(s.hosts)) {
+			if h := s.hosts[i]; h.server != nil && h.data.tip.holds(s.audit.owed) {
+				return h
+			}
+		}
 	}
 	return pick(s.rand, s.hosts)
 }
@@ -197,13 +225,17 @@ func (s *schedule) duration() time.Duration {
 
 // bide waits for the next fault: for a time, or for a step of the recovery.
 func (s *schedule) bide() {
-	if s.oneIn(2) {
+	switch s.rand.IntN(8) {
+	case 0:
+	case 1:
+		s.runUntil(10*time.Second, func() bool { return s.primary() != nil && s.audit.record.Quorum.Acks > 0 })
+	case 2, 3, 4:
 		s.runUntil(s.duration()/2, nil)
-		return
+	default:
+		moves := s.moves + 1 + s.rand.IntN(16)
+		s.runUntil(s.etcd.keys.Settings.FailoverTimeout*2, func() bool { return s.moves >= moves })
+		s.runUntil(s.between(0, pick(s.rand, []time.Duration{ms, 10 * ms, 100 * ms})), nil)
 	}
-	moves := s.moves + 1 + s.rand.IntN(8)
-	s.runUntil(s.etcd.keys.Settings.FailoverTimeout*2, func() bool { return s.moves >= moves })
-	s.runUntil(s.between(0, pick(s.rand, []time.Duration{ms, 10 * ms, 100 * ms})), nil)
 }
 
 // gentleFaults are those through which the primary must keep its role and its connections.
@@ -216,7 +248,7 @@ func (s *schedule) gentleFaults() {
 		primary, quorum := s.primary(), s.audit.record.Quorum
 		server, standby := primary.server, pick(s.rand, s.hosts)
 		s.Faults++
-		switch choice := s.rand.IntN(4); {
+		switch choice := s.rand.IntN(7); {
 		case choice == 0 && quorum.Acks > 0:
 			s.inject(findFault("stop-etcd"))
 			if s.runUntil(s.duration()/4, nil); standby != primary && quorum.Acks < len(quorum.Voters) && s.oneIn(2) {
@@ -230,6 +262,11 @@ func (s *schedule) gentleFaults() {
 		case choice == 2 && s.etcd.keys.Settings.FailoverTimeout >= 2*time.Second:
 			s.inject(findFault("kill-agent"), primary)
 			s.runUntil(s.between(0, 300*ms), nil)
+		case choice == 3:
+			s.inject(findFault(pick(s.rand, []string{"delete-keys", "wipe-etcd", "garble-record", "edit-sync"})))
+		case choice == 4:
+			s.inject(findFault("use-up-connections"), primary)
+			s.runUntil(2*s.duration(), nil)
 		default:
 			for _, h := range s.hosts {
 				if h != primary && (h == standby || s.oneIn(2)) {
@@ -281,7 +318,7 @@ func (w *world) becomeWhole() bool {
 	for end := w.now + recoveryBound; !w.audit.over(); w.runUntil(100*ms, nil) {
 		switch {
 		case w.whole() && w.commitsEverywhere():
-			w.audit.leaseBroken = false
+			w.audit.unfenced = false
 			return true
 		case !w.rough && w.stranded():
 			w.runUntil(5*time.Second, nil)

@@ -89,7 +89,7 @@ func (s *Scenario) do(verb string, args []string) error {
 		name, value, _ := strings.Cut(rest, "=")
 		s.set(name, value)
 	case "snapshot-etcd":
-		s.etcd.snapshot()
+		s.etcd.backup = s.etcd.store
 	case "wait":
 		d, err := time.ParseDuration(rest)
 		s.runUntil(d, nil)

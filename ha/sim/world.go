@@ -40,7 +40,7 @@ type world struct {
 
 	// serial is the source of every identity: runs, leases, directories, servers.
 	serial uint64
-	// moves counts the writes and jobs that agents have begun, and mover began the last.
+	// moves counts the writes, saves and jobs that agents have begun, and mover began the last.
 	moves int
 	mover *host
 	steps int
