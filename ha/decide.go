@@ -22,6 +22,7 @@ var rules = [...]func(*Node) Decision{
 	(*Node).createClusterIfNone,
 	(*Node).finishRepair,
 	(*Node).restartHungStandby,
+	(*Node).startWithoutTheLeader,
 	(*Node).electIfLeaderless,
 }
 

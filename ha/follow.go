@@ -131,6 +131,19 @@ func (n *Node) follow() Decision {
 	return n.keepFollowing()
 }
 
+// startWithoutTheLeader starts a standby that cannot hear the leader, so that
+// it serves reads and is ready to vote. Data of another timeline may have
+// diverged, and stays down.
+func (n *Node) startWithoutTheLeader() Decision {
+	s, record := &n.server, n.memory.Record
+	if s.running || n.paused() || n.follower.heartbeat != nil || n.store.view.Version.Leader == 0 ||
+		record.Leader == n.self() || !s.data.Standby || s.data.Restoring || !s.data.History.Tip().Same(record.Branch) ||
+		n.within(n.timeout(), max(n.store.knownAt, n.follower.heardAt)) {
+		return Decision{}
+	}
+	return n.start(Start{Setup: n.detachedSetup()}, busy("starting PostgreSQL as a standby, though I do not hear from %s", record.Leader.Name))
+}
+
 // checkFit judges a running standby. It may not attach before: WAL that it
 // holds past the fork would pass for an acknowledgement of the leader's.
 func (n *Node) checkFit() Decision {

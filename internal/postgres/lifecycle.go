@@ -204,7 +204,7 @@ func portFree(c *config.PostgreSQL) error {
 		address := net.JoinHostPort(host, strconv.Itoa(c.Port))
 		listener, err := net.Listen("tcp", address)
 		if errors.Is(err, syscall.EADDRINUSE) {
-			return fmt.Errorf("another program is listening on %s: stop it, or change postgresql.listen", address)
+			return fmt.Errorf("PostgreSQL's address %s is already in use: stop the program that listens there, or change postgresql.listen", address)
 		}
 		if err == nil {
 			_ = listener.Close()
