@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -74,16 +75,27 @@ func TestARecordTornByAFullDiskStrandsNoStandby(t *testing.T) {
 	s.must(primary.Mount(s.ctx, s.WALVolume, 256))
 	s.launchLedBy(primary)
 
+	s.stopWrites()
 	filled := time.Now()
 	s.must(primary.Resize(s.ctx, s.WALVolume, 8))
-	_, err := primary.SQL(s.ctx, emitWAL(24<<20))
+	// With the postmaster held, the WAL senders outlive the crash and ship what was flushed.
+	session, err := primary.Connect(s.ctx)
+	s.must(err)
+	s.must(primary.Freeze(lab.Postmaster))
+	_, err = session.Exec(s.ctx, emitWAL(24<<20)).ReadAll()
 	s.must(require(err != nil, "a record larger than the disk was written"))
+	s.must(primary.Signal(syscall.SIGHUP, lab.Backend("walsender")))
+	for _, standby := range s.Others(primary) {
+		s.becomes(standby, holdsHalfARecord, "t")
+	}
+	s.must(primary.Thaw())
 	s.logs(primary, filled, "No space left on device")
+	s.logs(primary, filled, "campaigning")
 
 	s.must(primary.Resize(s.ctx, s.WALVolume, 200))
-	s.same("the primary", s.end(), primary)
-	for _, standby := range s.Others(primary) {
-		s.logs(standby, filled, "skipped missing contrecord")
-	}
+	s.openWriters()
+	s.same("the primary", s.whole(), primary)
+	s.sql(primary, emitWAL(24<<20))
+	s.end()
 	s.noCloneSince(filled)
 }

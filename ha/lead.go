@@ -193,7 +193,7 @@ func (n *Node) serve(stored Decision) Decision {
 	case l.ending != nil:
 		return n.leadIfLeader()
 	case s.seen.State != pgstate.Primary:
-		if s.seen.State == pgstate.Refusing || n.now.Sub(s.answeredAt) > n.timeout() {
+		if n.keepsRefusing() || n.now.Sub(s.answeredAt) > n.timeout() {
 			return n.awaitAnswer()
 		}
 	case !s.has(n.primarySetup()):

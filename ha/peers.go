@@ -101,7 +101,8 @@ func (e Heard) applyTo(n *Node) {
 	}
 	p.report, p.heardAt, p.presentAt, p.APIURL = report, n.now, n.now, report.APIURL
 	data := &n.server.data
-	if record := report.Record; record != nil && n.server.described &&
+	// A write of our own must be learnt from etcd, or a winner would not know itself for one.
+	if record := report.Record; record != nil && n.server.described && (record.Writer != n.opts.Run || n.store.write == nil) &&
 		(data.Condition != pgstate.Intact || n.memory.Unborn || data.SystemID == record.SystemID) {
 		n.adopt(record)
 	}

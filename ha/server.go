@@ -17,6 +17,8 @@ type serverState struct {
 	running, promoted bool
 	// answeredAt is when it was last seen to be anything but Silent.
 	answeredAt mono.Instant
+	// admittedAt is when it was last seen to be anything but Refusing.
+	admittedAt mono.Instant
 
 	// data is current if described. Its creators are filled in.
 	data        pgstate.Data
@@ -112,6 +114,9 @@ func (n *Node) observe(seen *pgstate.Observation) {
 	if seen.State != pgstate.Silent || !s.looked {
 		s.answeredAt = n.now
 	}
+	if seen.State != pgstate.Refusing {
+		s.admittedAt = n.now
+	}
 	if seen.State == pgstate.Primary {
 		s.promoted, s.drained = true, false
 	}
@@ -126,7 +131,9 @@ func (n *Node) observe(seen *pgstate.Observation) {
 // noteExit slows down the restarts of a server that keeps exiting by itself.
 func (n *Node) noteExit(seen *pgstate.Observation) {
 	s := &n.server
-	if _, asked := s.job.(Stop); asked || n.now.Sub(s.startedAt) > stableUptime {
+	_, asked := s.job.(Stop)
+	killedInService := n.lead != nil && n.lead.confirmed && !seen.ChildCrashed
+	if asked || killedInService || n.now.Sub(s.startedAt) > stableUptime {
 		return
 	}
 	if seen.ChildCrashed {
@@ -171,6 +178,11 @@ func (n *Node) start(job Start, why Decision) Decision {
 	return n.run(job, why)
 }
 
+// keepsRefusing passes over the moment in which a dying server turns everyone away.
+func (n *Node) keepsRefusing() bool {
+	return n.server.seen.State == pgstate.Refusing && !n.within(n.beat(), n.server.admittedAt)
+}
+
 // awaitAnswer is the wait for a server that runs but takes no queries.
 func (n *Node) awaitAnswer() Decision {
 	s := &n.server
@@ -178,7 +190,7 @@ func (n *Node) awaitAnswer() Decision {
 	switch {
 	case s.exits.failures > 1:
 		return troubled("PostgreSQL keeps exiting (%v): see its log; starting it again", s.exits.err)
-	case s.seen.State == pgstate.Refusing:
+	case n.keepsRefusing():
 		return troubled("PostgreSQL turns the agent away: %s", s.seen.Detail)
 	case s.seen.State == pgstate.Silent && n.now.Sub(s.answeredAt) >= n.timeout():
 		return troubled("PostgreSQL does not answer")

@@ -11,7 +11,6 @@ import (
 	"github.com/pgbaton/pgbaton/internal/nodestate"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
-	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
 const (
@@ -76,7 +75,7 @@ func (d *Dir) Inspect(ctx context.Context) (pgstate.Data, error) {
 		return pgstate.Data{}, err
 	}
 	data.Applied = data.End
-	if control.State == pgbin.ShutDownInRecovery && !data.Restoring && control.MinRecovery != (wal.Position{}) {
+	if control.State == pgbin.ShutDownInRecovery && data.Clean && !data.Restoring {
 		data.Applied = control.MinRecovery
 	}
 	data.Torn, err = d.Torn(ctx, data.End)

@@ -43,7 +43,11 @@ type Control struct {
 }
 
 // Clean reports whether the server was shut down cleanly.
-func (c Control) Clean() bool { return c.State == ShutDown || c.State == ShutDownInRecovery }
+// A crashed primary that is stopped again before it has recovered also says "shut
+// down in recovery", but has no minimum recovery point and still needs all its WAL.
+func (c Control) Clean() bool {
+	return c.State == ShutDown || c.State == ShutDownInRecovery && c.MinRecovery.LSN != 0
+}
 
 // Limits returns, by parameter name, the settings that a standby may not have
 // lower than its control file does.
