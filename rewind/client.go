@@ -2,6 +2,7 @@ package rewind
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -20,6 +21,7 @@ import (
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
 const (
@@ -36,7 +38,41 @@ var pgxKeywords = []string{
 
 // ask runs queries on another member as the rewind role.
 func (r *Repairer) ask(ctx context.Context, from pgstate.Upstream, queries func(context.Context, *pgx.Conn) error) error {
-	role := r.config().Rewind
+	return connect(ctx, from, r.config().Rewind, nil, queries)
+}
+
+// historyOf asks another member for its history, as a standby would.
+func (r *Repairer) historyOf(ctx context.Context, from pgstate.Upstream) (source Source, err error) {
+	replication := map[string]string{"replication": "true"}
+	err = connect(ctx, from, r.config().Replication, replication, func(ctx context.Context, conn *pgx.Conn) error {
+		firstTwo := func(command string) (string, string, error) {
+			result, err := conn.PgConn().Exec(ctx, command).ReadAll()
+			if err != nil || len(result) != 1 || len(result[0].Rows) != 1 || len(result[0].Rows[0]) < 2 {
+				return "", "", cmp.Or(err, fmt.Errorf("unexpected answer to %s", command))
+			}
+			return string(result[0].Rows[0][0]), string(result[0].Rows[0][1]), nil
+		}
+		systemID, number, err := firstTwo("IDENTIFY_SYSTEM")
+		if err != nil {
+			return err
+		}
+		var content string
+		timeline, err := strconv.ParseUint(number, 10, 32)
+		if err == nil && timeline > 1 {
+			_, content, err = firstTwo(fmt.Sprint("TIMELINE_HISTORY ", timeline))
+		}
+		if err == nil {
+			source.SystemID = systemID
+			source.History, err = wal.ParseHistory(wal.Timeline(timeline), content)
+		}
+		return err
+	})
+	return source, err
+}
+
+func connect(ctx context.Context, from pgstate.Upstream, role config.Role, parameters map[string]string,
+	queries func(context.Context, *pgx.Conn) error,
+) error {
 	keywords, err := pgbin.Keywords(from.ConnURL, role)
 	if err != nil {
 		return err
@@ -47,6 +83,7 @@ func (r *Repairer) ask(ctx context.Context, from pgstate.Upstream, queries func(
 		// pgx's message quotes the keywords, sslpassword among them.
 		return fmt.Errorf("the connection options of role %s are not usable; check its TLS settings and files", role.Username)
 	}
+	maps.Copy(settings.RuntimeParams, parameters)
 	if role.Password != "" {
 		settings.Password = role.Password
 	}
@@ -80,6 +117,7 @@ func (r *Repairer) runClient(cmd *exec.Cmd, conninfoFlag string, from pgstate.Up
 		defer func() { _ = os.Remove(path) }()
 		cmd.Env = append(cmd.Env, "PGSERVICEFILE="+path, "PGSERVICE=pgbaton")
 	}
+	r.progress(cluster.Progress{}) // The programs say nothing in their first second.
 	cmd.Args = append(cmd.Args, conninfoFlag+"="+pgbin.Conninfo(keywords))
 	return out.run(cmd)
 }
