@@ -3,6 +3,9 @@
 package cluster
 
 import (
+	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/wal"
@@ -38,6 +41,28 @@ type Record struct {
 	// Members are all those the cluster knows, the leader and recent
 	// absentees included, sorted by name.
 	Members []Address `json:"members"`
+}
+
+// Check says why the rules could not reason on a record, if they could not.
+func (r *Record) Check() error {
+	switch q := r.Quorum; {
+	case r.Leader.Name == "":
+		return errors.New("it names no leader")
+	case q.Acks < 0 || q.Acks > len(q.Voters):
+		return fmt.Errorf("it asks for %d acknowledgements from %d voters", q.Acks, len(q.Voters))
+	case r.Hold < 0 || r.Release != nil && r.Release.Patience < 0:
+		return errors.New("it holds a negative duration")
+	case !slices.Contains([]SyncMode{SyncOff, SyncOn, SyncQuorum}, r.Mode):
+		return fmt.Errorf("its mode %q is unknown", r.Mode)
+	}
+	previous := ""
+	for _, voter := range r.Quorum.Voters {
+		if voter.Name <= previous {
+			return errors.New("its voters are not distinct names in order")
+		}
+		previous = voter.Name
+	}
+	return nil
 }
 
 // A Release is a stopped leader's word that nobody need wait for it.

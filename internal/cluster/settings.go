@@ -37,6 +37,9 @@ type Settings struct {
 	UseRewind     bool
 }
 
+// LongestFailoverTimeout is the longest promise that a member makes.
+const LongestFailoverTimeout = time.Hour
+
 // DefaultSettings returns the settings of a cluster created with none given.
 func DefaultSettings() Settings {
 	return Settings{

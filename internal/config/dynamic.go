@@ -76,6 +76,10 @@ func (r *reader) settings(n *node) cluster.Settings {
 	retry := r.seconds(n.get("retry_timeout"), 10*time.Second, 3*time.Second)
 	s.LoopWait = max(time.Second, min(r.seconds(n.get("loop_wait"), s.LoopWait, time.Second), s.TTL-2*retry))
 	s.FailoverTimeout = r.seconds(n.get("failover_timeout"), s.FailoverTimeout, leastTimeout)
+	if s.FailoverTimeout > cluster.LongestFailoverTimeout {
+		s.FailoverTimeout = cluster.LongestFailoverTimeout
+		r.warn(n.get("failover_timeout"), "lowered to its maximum, %g seconds", s.FailoverTimeout.Seconds())
+	}
 	s.PrimaryHangTimeout = r.seconds(n.get("primary_hang_timeout"), s.PrimaryHangTimeout, leastTimeout)
 	s.StandbyStallTimeout = r.seconds(n.get("standby_stall_timeout"), s.StandbyStallTimeout, leastTimeout)
 	start := cmp.Or(n.get("primary_start_timeout"), n.get("master_start_timeout"))

@@ -101,7 +101,7 @@ func (r *reader) memberName(root *node) string {
 		return ""
 	}
 	name := r.text(n, "")
-	if !validName.MatchString(name) || name == "*" || name == cluster.Placeholder || strings.Contains(name, ",") {
+	if !validName.MatchString(name) || name == "*" || strings.EqualFold(name, cluster.Placeholder) || strings.Contains(name, ",") {
 		r.fail(n, "%q cannot name a standby; use 1 to 63 printable ASCII characters, with no slash or comma", name)
 	}
 	return name

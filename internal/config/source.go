@@ -42,15 +42,6 @@ var variables = func() map[string]string {
 	return paths
 }()
 
-// ChildEnv returns environ without the variables that configure pgbaton, which
-// may hold passwords.
-func ChildEnv(environ []string) []string {
-	return slices.DeleteFunc(append([]string{}, environ...), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return variables[name] != "" || name == configurationVariable
-	})
-}
-
 func getenv(environ []string, name string) string {
 	for _, entry := range slices.Backward(environ) {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
