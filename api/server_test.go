@@ -39,7 +39,7 @@ func newPair(t *testing.T) (a, b *fakeNode) {
 	}}
 	start := func(member cluster.Member, status ha.Status) *fakeNode {
 		n := &fakeNode{credential: SecretCredential("s"), answer: ha.Answer{Leader: "b"}, heard: make(chan int, 9)}
-		n.handler = NewServer(n, peer.Receiver(func(m *int) { n.heard <- *m }), hclog.NewNullLogger()).Handler
+		n.handler = NewServer(n, peer.Receiver("c", func(m *int) { n.heard <- *m }), hclog.NewNullLogger()).Handler
 		server := httptest.NewServer(n.handler)
 		t.Cleanup(server.Close)
 		n.url, member.APIURL, status.State = server.URL, server.URL+"/patroni", cluster.StateRunning
@@ -157,7 +157,7 @@ func TestPeerStreamNeedsTheCredential(t *testing.T) {
 	if w.Code != 401 || !strings.Contains(w.Body.String(), "pgbaton/secret") {
 		t.Errorf("got %d %s", w.Code, w.Body)
 	}
-	sender := peer.NewSender[int](a.Credential, hclog.NewNullLogger())
+	sender := peer.NewSender[int]("c", a.Credential, hclog.NewNullLogger())
 	defer sender.Close()
 	for want := range 3 {
 		sender.Send(cluster.Address{Name: "a", APIURL: a.url}, &want)

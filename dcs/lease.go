@@ -24,6 +24,7 @@ import (
 func (s *Store) KeepLease(ctx context.Context, renewed func(id cluster.LeaseID, until mono.Instant)) {
 	var id int64
 	var ttl time.Duration
+	var told string
 	for ctx.Err() == nil {
 		settings, err := s.settings(ctx)
 		if err == nil && (id == 0 || ttl != settings.TTL) {
@@ -39,6 +40,7 @@ func (s *Store) KeepLease(ctx context.Context, renewed func(id cluster.LeaseID, 
 		wait := min(settings.LoopWait, ttl/3)
 		switch {
 		case err == nil:
+			told = ""
 			s.lease.Store(id)
 			renewed(cluster.LeaseID(id), until)
 		case errors.Is(err, ErrLeaseGone):
@@ -46,7 +48,10 @@ func (s *Store) KeepLease(ctx context.Context, renewed func(id cluster.LeaseID, 
 			s.lease.Store(0)
 			renewed(0, 0)
 		default:
-			s.options.Log.Debug("cannot keep the lease", "error", err)
+			if ctx.Err() == nil && err.Error() != told {
+				told = err.Error()
+				s.options.Log.Error("cannot keep the lease", "error", err)
+			}
 			wait = time.Second
 		}
 		select {

@@ -96,6 +96,9 @@ func Open(options Options) (*Store, error) {
 	return s, nil
 }
 
+// Prefix is the path of the cluster's keys.
+func (s *Store) Prefix() string { return s.prefix }
+
 // Close drops the connections. It leaves the lease to run out.
 func (s *Store) Close() {
 	s.endpointsMu.Lock()

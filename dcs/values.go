@@ -38,31 +38,10 @@ func parseRecord(data []byte) (*cluster.Record, error) {
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return nil, err
 	}
-	if err := checkRecord(&stored.Record); err != nil {
+	if err := stored.Check(); err != nil {
 		return nil, err
 	}
 	return &stored.Record, nil
-}
-
-func checkRecord(r *cluster.Record) error {
-	switch q := r.Quorum; {
-	case r.Leader.Name == "":
-		return errors.New("it names no leader")
-	case q.Acks < 0 || q.Acks > len(q.Voters):
-		return fmt.Errorf("it asks for %d acknowledgements from %d voters", q.Acks, len(q.Voters))
-	case r.Hold < 0 || r.Release != nil && r.Release.Patience < 0:
-		return errors.New("it holds a negative duration")
-	case !slices.Contains([]cluster.SyncMode{cluster.SyncOff, cluster.SyncOn, cluster.SyncQuorum}, r.Mode):
-		return fmt.Errorf("its mode %q is unknown", r.Mode)
-	}
-	previous := ""
-	for _, voter := range r.Quorum.Voters {
-		if voter.Name <= previous {
-			return errors.New("its voters are not distinct names in order")
-		}
-		previous = voter.Name
-	}
-	return nil
 }
 
 // syncValue is Patroni's /sync.

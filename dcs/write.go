@@ -77,7 +77,7 @@ func (s *Store) putRecord(r *cluster.Record) ([]*pb.RequestOp, error) {
 	if r == nil {
 		return nil, errors.New("the write lacks a record")
 	}
-	if err := checkRecord(r); err != nil {
+	if err := r.Check(); err != nil {
 		return nil, fmt.Errorf("refusing to write an inconsistent record: %w", err)
 	}
 	record, recordErr := json.Marshal(storedRecord{recordFormat, *r})

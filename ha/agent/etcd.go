@@ -3,11 +3,9 @@ package agent
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/dcs"
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
@@ -21,7 +19,10 @@ func (a *agent) watchEtcd() {
 		return
 	}
 	if err := a.checkNameIsFree(first.View); err != nil {
-		a.publisher.refusal <- err
+		a.send(func() ha.Event {
+			a.refusal = err
+			return ha.Tick{}
+		})
 		return
 	}
 	a.store.Watch(a.ctx, func(snapshot *dcs.Snapshot) {
@@ -46,24 +47,12 @@ func (a *agent) firstRead() *dcs.Snapshot {
 	return nil
 }
 
-func (a *agent) checkNameIsFree(view *cluster.View) error {
-	other, exists := view.Member(a.local.Name)
-	if !exists || other.APIURL == a.local.REST.URL {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(a.ctx, time.Second)
-	defer cancel()
-	status, err := api.Client{URL: other.APIURL}.Status(ctx)
-	// The address may since have gone to another member.
-	if err == nil && status.Patroni.Name == a.local.Name && status.Patroni.Scope == a.local.Scope {
-		return fmt.Errorf("another agent is running as %q, at %s; nothing was changed: give this node a name of its own",
-			a.local.Name, other.APIURL)
-	}
-	return nil
-}
-
 // takeIn runs in the loop. It applies what concerns the agent, and returns the view for the rules.
 func (a *agent) takeIn(snapshot *dcs.Snapshot) ha.Event {
+	// A primary keeps its name even while etcd has lost the record that says so.
+	if a.Snapshot().Status.Role != cluster.RolePrimary {
+		a.refusal = checkNameIsDistinct(cluster.Address{Name: a.local.Name, APIURL: a.local.REST.URL}, snapshot.View)
+	}
 	for _, problem := range snapshot.Problems {
 		if !slices.Contains(a.stored.Problems, problem) {
 			a.log.Warn(problem)

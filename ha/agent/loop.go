@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -55,6 +56,8 @@ type agent struct {
 	doing    string
 	answers  map[uint64]chan ha.Answer
 	requests uint64
+	// refusal ends the agent before the rules see another event.
+	refusal error
 
 	// These are read from other goroutines.
 	snapshot atomic.Pointer[api.Snapshot]
@@ -77,6 +80,18 @@ func (a *agent) send(m message) {
 
 func (a *agent) post(event ha.Event) { a.send(func() ha.Event { return event }) }
 
+// hear holds a record from a member to the same checks as one from etcd: the
+// rules would keep it on disk.
+func (a *agent) hear(report *ha.Report) {
+	if report.Record != nil {
+		if err := report.Record.Check(); err != nil {
+			a.server.WarnSparingly("ignoring a member's report, for the record in it", "member", report.From.Name, "error", err)
+			return
+		}
+	}
+	a.post(ha.Heard{Report: report})
+}
+
 func (a *agent) loop(exits <-chan ha.ExitAsked) error {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
@@ -84,10 +99,10 @@ func (a *agent) loop(exits <-chan ha.ExitAsked) error {
 		var event ha.Event = ha.Tick{}
 		select {
 		case m := <-a.inbox:
-			event = m()
+			if event = m(); a.refusal != nil {
+				return a.refusal
+			}
 		case event = <-exits:
-		case err := <-a.publisher.refusal:
-			return err
 		case <-timer.C:
 		}
 		out := a.node.Step(clock.Now(), event)
@@ -104,7 +119,8 @@ func (a *agent) loop(exits <-chan ha.ExitAsked) error {
 }
 
 func (a *agent) logDecision(decision ha.Decision) string {
-	if text := decision.String(); text != a.doing {
+	// Errors from PostgreSQL and its programs can span lines.
+	if text := strings.Join(strings.Fields(decision.String()), " "); text != a.doing {
 		level := hclog.Info
 		if decision.Mood == ha.Troubled {
 			level = hclog.Warn
@@ -148,6 +164,10 @@ func (a *agent) perform(action ha.Action) ha.Event {
 		if err == nil {
 			err = a.store.Commit(ctx, action.Write)
 		}
+		// The rules try again in silence, and only a person can cure a full or forbidding etcd.
+		if err != nil && ctx.Err() == nil && !errors.Is(err, dcs.ErrLeaseGone) {
+			a.server.WarnSparingly("cannot write to etcd", "error", err)
+		}
 		return ha.Written{Err: err, LeaseGone: errors.Is(err, dcs.ErrLeaseGone)}
 	case ha.Refresh:
 		ctx, cancel := context.WithTimeout(a.ctx, etcdTimeout)
@@ -159,6 +179,8 @@ func (a *agent) perform(action ha.Action) ha.Event {
 	case ha.Save:
 		return ha.Saved{Err: a.memoryFile.Save(action.Memory)}
 	case ha.Checkpoint:
+		// A slow server's answer from before the checkpoint must not pass for one from after it.
+		defer a.server.Changed()
 		return ha.Checkpointed{Err: promote.Checkpoint(a.ctx, a.server)}
 	case ha.TendSlots:
 		ctx, cancel := context.WithTimeout(a.ctx, slotsTimeout)

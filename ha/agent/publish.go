@@ -21,8 +21,6 @@ import (
 type publisher struct {
 	agent *agent
 	wake  chan struct{}
-	// refusal ends the agent.
-	refusal chan error
 
 	lease       atomic.Int64
 	lacksSecret atomic.Bool
@@ -64,7 +62,7 @@ const (
 )
 
 func newPublisher(a *agent) *publisher {
-	return &publisher{agent: a, wake: make(chan struct{}, 1), refusal: make(chan error, 1)}
+	return &publisher{agent: a, wake: make(chan struct{}, 1)}
 }
 
 func (p *publisher) newsIn(snapshot *api.Snapshot) news {

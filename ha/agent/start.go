@@ -78,13 +78,16 @@ func Run(local *config.Local, log hclog.Logger, exits <-chan ha.ExitAsked) error
 		Name: local.Name, APIURL: local.REST.URL, ConnURL: a.postgresConfig().ConnURL, Run: rand.Uint64(),
 		Tags: local.Tags, MayBootstrap: local.Bootstrap != nil, StateDir: a.dir.StateDir(),
 	}, memory, clock.Now())
-	a.peers = peer.NewSender[ha.Report](a.Credential, log)
+	a.peers = peer.NewSender[ha.Report](a.store.Prefix(), a.Credential, log)
 	defer a.peers.Close()
 	a.publisher = newPublisher(a)
 	a.takeSnapshot(ha.Decision{}, "starting")
-	server := api.NewServer(a, peer.Receiver(func(report *ha.Report) { a.post(ha.Heard{Report: report}) }), log)
+	server := api.NewServer(a, peer.Receiver(a.store.Prefix(), a.hear), log)
 	go func() { _ = server.Serve(listener) }()
-	defer func() { _ = server.Close() }()
+	defer func() {
+		_ = server.Shutdown(ctx) // ctx has ended; Close alone would leave the peers' streams open
+		_ = server.Close()
+	}()
 
 	go a.watchEtcd()
 	go a.keepLease()

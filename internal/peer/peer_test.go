@@ -20,7 +20,7 @@ import (
 type note struct{ Text string }
 
 func newSender(t *testing.T, log hclog.Logger) *Sender[note] {
-	s := NewSender[note](func() config.Credential { return config.Credential{Username: "u", Password: "hunter2"} }, log)
+	s := NewSender[note]("/service/é", func() config.Credential { return config.Credential{Username: "u", Password: "hunter2"} }, log)
 	t.Cleanup(s.Close)
 	return s
 }
@@ -44,7 +44,7 @@ func newInbox(t *testing.T, name string) *inbox {
 	in.Address = serve(t, name, func(w http.ResponseWriter, r *http.Request) {
 		ctx, cut := context.WithCancel(r.Context())
 		in.streams <- cut
-		Receiver(func(n *note) { in.notes <- n.Text }).ServeHTTP(w, r.WithContext(ctx))
+		Receiver("/service/é", func(n *note) { in.notes <- n.Text }).ServeHTTP(w, r.WithContext(ctx))
 		in.ends <- true
 	})
 	return in
@@ -79,6 +79,17 @@ func TestLastMessageFollowsABrokenStreamAndAMove(t *testing.T) {
 	moved.expect(t, "one\ntwo")
 	s.Keep(nil)
 	next(t, moved.ends)
+}
+
+func TestAnotherClusterIsTurnedAway(t *testing.T) {
+	in := newInbox(t, "a")
+	conn, err := openStream(t.Context(), in.APIURL, "/service/other", config.Credential{Username: "u", Password: "hunter2"})
+	if err == nil {
+		_ = conn.Close()
+	}
+	if err == nil || !strings.Contains(err.Error(), "421") {
+		t.Errorf("opening a stream to another cluster: %v", err)
+	}
 }
 
 func TestMutePeerBlocksNobody(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"time"
 )
 
@@ -22,18 +23,25 @@ const (
 	MaxMessage = 1 << 20
 
 	protocol = "pgbaton-peer/1"
+	// clusterHeader keeps apart clusters that share a credential: a lost
+	// member's address may since have gone to a member of another.
+	clusterHeader = "Pgbaton-Cluster"
 )
 
 // keepAlive ends an idle stream whose other host has vanished.
 var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interval: time.Second, Count: 3}
 
-// Receiver accepts streams and calls deliver for each message: in order for one
-// stream, concurrently for several.
-func Receiver[M any](deliver func(*M)) http.Handler {
+// Receiver accepts streams from the named cluster and calls deliver for each
+// message: in order for one stream, concurrently for several.
+func Receiver[M any](clusterName string, deliver func(*M)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Upgrade") != protocol {
 			w.Header().Set("Upgrade", protocol)
 			http.Error(w, "this path is for agents that speak "+protocol, http.StatusUpgradeRequired)
+			return
+		}
+		if r.Header.Get(clusterHeader) != url.PathEscape(clusterName) {
+			http.Error(w, "this agent belongs to another cluster", http.StatusMisdirectedRequest)
 			return
 		}
 		conn, stream, err := http.NewResponseController(w).Hijack()

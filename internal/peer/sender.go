@@ -25,9 +25,10 @@ const (
 
 // A Sender keeps one stream to each peer. It is safe for concurrent use.
 type Sender[M any] struct {
-	credential func() config.Credential
-	log        hclog.Logger
-	running    sync.WaitGroup
+	clusterName string
+	credential  func() config.Credential
+	log         hclog.Logger
+	running     sync.WaitGroup
 
 	mu    sync.Mutex
 	links map[string]*link // nil once closed
@@ -43,8 +44,8 @@ type link struct {
 }
 
 // NewSender returns a Sender that asks credential, from any goroutine, before each dial.
-func NewSender[M any](credential func() config.Credential, log hclog.Logger) *Sender[M] {
-	return &Sender[M]{credential: credential, log: log, links: map[string]*link{}}
+func NewSender[M any](clusterName string, credential func() config.Credential, log hclog.Logger) *Sender[M] {
+	return &Sender[M]{clusterName: clusterName, credential: credential, log: log, links: map[string]*link{}}
 }
 
 // Send replaces any unsent message to a peer with m. It never blocks.
@@ -116,7 +117,7 @@ func (s *Sender[M]) linkTo(to cluster.Address) *link {
 func (s *Sender[M]) maintain(ctx context.Context, l *link) {
 	backoff, refusals := firstBackoff, 0
 	for ctx.Err() == nil {
-		conn, err := openStream(ctx, l.to.APIURL, s.credential())
+		conn, err := openStream(ctx, l.to.APIURL, s.clusterName, s.credential())
 		switch {
 		case err == nil:
 			l.feed(ctx, conn)

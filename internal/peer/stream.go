@@ -42,7 +42,7 @@ var dialer = net.Dialer{
 	},
 }
 
-func openStream(ctx context.Context, apiURL string, credential config.Credential) (net.Conn, error) {
+func openStream(ctx context.Context, apiURL, clusterName string, credential config.Credential) (net.Conn, error) {
 	if credential == (config.Credential{}) {
 		return nil, errors.New("no credential yet")
 	}
@@ -55,7 +55,7 @@ func openStream(ctx context.Context, apiURL string, credential config.Credential
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err := upgrade(conn, target.Host, credential); err != nil {
+	if err := upgrade(conn, target.Host, clusterName, credential); err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
@@ -75,11 +75,11 @@ func connect(ctx context.Context, host, port string) (conn net.Conn, err error) 
 	return conn, err
 }
 
-func upgrade(conn net.Conn, host string, credential config.Credential) error {
+func upgrade(conn net.Conn, host, clusterName string, credential config.Credential) error {
 	request := &http.Request{
 		Method: http.MethodGet,
 		URL:    &url.URL{Scheme: "http", Host: host, Path: Path},
-		Header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}},
+		Header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}, clusterHeader: {url.PathEscape(clusterName)}},
 	}
 	request.SetBasicAuth(credential.Username, credential.Password)
 	if err := errors.Join(conn.SetDeadline(time.Now().Add(stallTimeout)), request.Write(conn)); err != nil {

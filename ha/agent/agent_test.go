@@ -1,0 +1,92 @@
+package agent
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/nodestate"
+	"github.com/pgbaton/pgbaton/internal/postgres"
+	"github.com/pgbaton/pgbaton/internal/wal"
+)
+
+// The samples are what released versions have stored. Never edit one.
+func TestMemoryOfFormat1OpensWhole(t *testing.T) {
+	got, err := nodestate.File[ha.Memory]("testdata/memory-1.json").Load()
+	if err != nil {
+		t.Fatal(err)
+	}
+	branch := wal.Branch{Timeline: 2, Begin: 0x3000060, Creator: "A1"}
+	want := ha.Memory{
+		Record: &cluster.Record{
+			Generation: 12, Term: 9, Writer: 1<<64 - 1, Store: 14841639068965178418, SystemID: "7321456987012345678",
+			Leader: cluster.Voter{Name: "a", DataID: "A1"}, Branch: branch, Mode: cluster.SyncQuorum,
+			Quorum: cluster.Quorum{Voters: []cluster.Voter{{Name: "b", DataID: "B1"}, {Name: "c", DataID: "C1"}}, Acks: 1},
+			Hold:   30 * time.Second, Paused: true,
+			Release: &cluster.Release{Cause: "a switchover was requested", Successor: "b", Patience: 4 * time.Second, End: 0x4000000},
+			Members: []cluster.Address{
+				{Name: "a", APIURL: "http://10.0.0.1:8008/patroni"},
+				{Name: "b", APIURL: "http://10.0.0.2:8008/patroni"},
+				{Name: "c", APIURL: "http://10.0.0.3:8008/patroni"},
+			},
+		},
+		VotedUnder: 8, LongestPromise: 2 * time.Second, DataID: "B1",
+		Lineage: wal.History{{Timeline: 1, Creator: "C1"}, branch}, Unborn: true, Slots: []string{"a", "c"},
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestConfigOfFormat1OpensWhole(t *testing.T) {
+	a := &agent{local: &config.Local{}, configFile: nodestate.File[json.RawMessage]("testdata/config-1.json")}
+	if err := a.loadFallbackConfig(); err != nil {
+		t.Fatal(err)
+	}
+	if s := a.dynamic.Settings; !s.Paused || s.TTL != 40*time.Second || s.Mode != cluster.SyncQuorum {
+		t.Errorf("settings %+v", s)
+	}
+}
+
+func TestInconsistentRecordFromAMemberIsDropped(t *testing.T) {
+	a := &agent{ctx: t.Context(), inbox: make(chan message, 3), server: postgres.New(postgres.Options{})}
+	defer a.server.Close()
+	sound := cluster.Record{Leader: cluster.Voter{Name: "a"}, Mode: cluster.SyncQuorum}
+	unsound := sound
+	unsound.Quorum.Acks = 1
+	for record, want := range map[*cluster.Record]int{nil: 1, &sound: 1, &unsound: 0} {
+		before := len(a.inbox)
+		a.hear(&ha.Report{Record: record})
+		if got := len(a.inbox) - before; got != want {
+			t.Errorf("%d events for the record %+v", got, record)
+		}
+	}
+}
+
+func TestNewerOfTwoLikeNamesIsRefused(t *testing.T) {
+	at := func(name string) cluster.Address { return cluster.Address{Name: name, APIURL: "http://" + name} }
+	view := &cluster.View{
+		Record: &cluster.Record{
+			Leader:  cluster.Voter{Name: "lead"},
+			Quorum:  cluster.Quorum{Voters: []cluster.Voter{{Name: "voter"}}, Acks: 1},
+			Members: []cluster.Address{at("Lead"), at("Voter"), at("lead"), at("pg_1"), at("voter")},
+		},
+		Members: []cluster.Member{{Name: "NEW", APIURL: "http://NEW"}, {Name: "new", APIURL: "http://new"}},
+	}
+	for self, refused := range map[cluster.Address]bool{
+		at("lead"): false, at("Lead"): true,
+		at("voter"): false, at("Voter"): true,
+		at("pg_1"): false, at("pg-1"): true, at("pg-2"): false,
+		at("NEW"): false, at("new"): true,
+		{Name: "pg-1", APIURL: "http://pg_1"}: false,
+	} {
+		if err := checkNameIsDistinct(self, view); (err != nil) != refused {
+			t.Errorf("%v: %v", self, err)
+		}
+	}
+}

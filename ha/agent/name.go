@@ -1,0 +1,70 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+)
+
+func (a *agent) checkNameIsFree(view *cluster.View) error {
+	other, exists := view.Member(a.local.Name)
+	if !exists || other.APIURL == a.local.REST.URL {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, time.Second)
+	defer cancel()
+	status, err := api.Client{URL: other.APIURL}.Status(ctx)
+	// The address may since have gone to another member.
+	if err == nil && status.Patroni.Name == a.local.Name && status.Patroni.Scope == a.local.Scope {
+		return fmt.Errorf("another agent is running as %q, at %s; nothing was changed: give this node a name of its own",
+			a.local.Name, other.APIURL)
+	}
+	return nil
+}
+
+// checkNameIsDistinct fails for the newer of two members that PostgreSQL cannot
+// tell apart. They would share a slot, and if their names differ only in case,
+// the acknowledgements of one would count as the other's.
+func checkNameIsDistinct(self cluster.Address, view *cluster.View) error {
+	var known []cluster.Address
+	if view.Record != nil {
+		known = slices.Clone(view.Record.Members)
+	}
+	for _, member := range view.Members {
+		known = append(known, cluster.Address{Name: member.Name, APIURL: member.APIURL})
+	}
+	slot := pgstate.SlotName(self.Name)
+	for _, other := range known {
+		// At the same address, it is this member under its former name.
+		if other.Name == self.Name || other.APIURL == self.APIURL || pgstate.SlotName(other.Name) != slot {
+			continue
+		}
+		if cmp.Or(seniority(view, other.Name)-seniority(view, self.Name), cmp.Compare(self.Name, other.Name)) > 0 {
+			return fmt.Errorf("PostgreSQL cannot tell the name %q from that of the member %q, as it ignores case and gives both the slot %s; "+
+				"give this node another name, and stop its PostgreSQL if that is running", self.Name, other.Name, slot)
+		}
+	}
+	return nil
+}
+
+// seniority is how well a name is established in the cluster.
+func seniority(view *cluster.View, name string) int {
+	record := view.Record
+	switch _, live := view.Member(name); {
+	case record != nil && record.Leader.Name == name:
+		return 4
+	case record != nil && record.Quorum.Lists(name):
+		return 3
+	case record != nil && slices.ContainsFunc(record.Members, func(a cluster.Address) bool { return a.Name == name }):
+		return 2
+	case live:
+		return 1
+	}
+	return 0
+}
