@@ -41,20 +41,9 @@ func (r *Repairer) Clone(ctx context.Context, from pgstate.Upstream, afterFailed
 
 	err = r.cloneBeside(ctx, from, layout, old)
 	if errors.Is(err, errNoRoom) && old.Condition != pgstate.Empty {
-		cfg := r.config()
-		setting := "remove_data_directory_on_diverged_timelines"
-		if afterFailedRewind {
-			setting = "remove_data_directory_on_rewind_failure"
-		}
-		if allowed := cfg.RemoveOnDivergedTimelines || (afterFailedRewind && cfg.RemoveOnRewindFailure); !allowed {
-			return fmt.Errorf("cannot clone %s: %w; the old data is unchanged: free some space, "+
-				"or set postgresql.%s to have it deleted first", from.Name, err, setting)
-		}
-		r.log.Warn("deleting the old data, as the configuration allows, to make room for the copy")
-		if err := r.saveReplacedWAL(ctx, old, old.History); err != nil {
-			return err
-		}
-		if err = r.dir.Remove(); err == nil {
+		if refusal := r.makeRoom(ctx, from, old, afterFailedRewind); refusal != nil {
+			err = fmt.Errorf("%w; %w", err, refusal)
+		} else {
 			err = r.cloneBeside(ctx, from, layout, pgstate.Data{})
 		}
 	}
@@ -62,6 +51,30 @@ func (r *Repairer) Clone(ctx context.Context, from pgstate.Upstream, afterFailed
 		return fmt.Errorf("cannot clone %s: %w", from.Name, err)
 	}
 	return nil
+}
+
+// makeRoom deletes the old data, if a remove_data_directory setting covers it.
+func (r *Repairer) makeRoom(ctx context.Context, from pgstate.Upstream, old pgstate.Data, afterFailedRewind bool) error {
+	const unchanged = "the old data is unchanged: free some space"
+	source, err := r.historyOf(ctx, from)
+	if err != nil {
+		return fmt.Errorf("%s (cannot read the source's history: %w)", unchanged, err)
+	}
+	cfg, setting := r.config(), "remove_data_directory_on_rewind_failure"
+	if !afterFailedRewind {
+		setting = "remove_data_directory_on_diverged_timelines"
+		if data, err := r.dir.Inspect(ctx); err != nil || Judge(data, source, false).Way != Clone {
+			return errors.Join(errors.New(unchanged+", or empty the data directory; no setting deletes data that is not known to have diverged"), err)
+		}
+	}
+	if allowed := cfg.RemoveOnDivergedTimelines || (afterFailedRewind && cfg.RemoveOnRewindFailure); !allowed {
+		return fmt.Errorf("%s, or set postgresql.%s to have it deleted first", unchanged, setting)
+	}
+	if err := r.saveReplacedWAL(ctx, old, source.History); err != nil {
+		return err
+	}
+	r.log.Warn("deleting the old data, as the configuration allows, to make room for the copy")
+	return r.dir.Remove()
 }
 
 func (r *Repairer) cloneBeside(ctx context.Context, from pgstate.Upstream, layout layout, old pgstate.Data) error {

@@ -64,12 +64,18 @@ func (r *Repairer) checkTarget(ctx context.Context, source Source) (control pgbi
 	if control, err = r.bin.ControlData(ctx, r.dir.Path()); err != nil {
 		return control, err
 	}
+	old, err := r.dir.OldInsideLinks()
+	if err != nil {
+		return control, err
+	}
 	switch {
 	case control.SystemID != source.SystemID:
 		err = fmt.Errorf("the data belongs to database system %s and the leader to %s", control.SystemID, source.SystemID)
 	case hasBackupLabel(r.dir.Path()):
 		// Crash recovery would write a checkpoint of its own on the leader's timeline.
 		err = fmt.Errorf("%w: the data has not been started since its last rewind or clone", ErrCannotRewind)
+	case old != "":
+		err = fmt.Errorf("%w: pg_rewind would delete %s, which an earlier clone kept", ErrCannotRewind, old)
 	case !control.WALLogHints && !control.Checksums:
 		err = fmt.Errorf("%w: the server ran with neither wal_log_hints nor data checksums", ErrCannotRewind)
 	}
@@ -152,6 +158,8 @@ func (r *Repairer) recoverFromCrash(ctx context.Context, control pgbin.Control) 
 	set("wal_keep_size", "1TB")
 	set("archive_mode", "off")
 	set("log_destination", "stderr")
+	// A server that was closed to new sessions would turn this one away too.
+	set("local_preload_libraries", "")
 	err := r.dir.WithoutStandbySignal(func() error {
 		return new(output).run(r.bin.Command(ctx, "postgres", append(args, "template1")...))
 	})

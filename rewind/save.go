@@ -115,8 +115,8 @@ func (r *Repairer) tendInBackground(ctx context.Context) {
 }
 
 // TendSavedWAL archives the saved segments of the common history that had not
-// been archived, and deletes saved WAL past its retention. It runs after every
-// repair, and may be called at any time from any goroutine.
+// been archived, and then deletes saved WAL past its retention. It runs after
+// every repair, and may be called at any time from any goroutine.
 func (r *Repairer) TendSavedWAL(ctx context.Context) error {
 	r.tending.Lock()
 	defer r.tending.Unlock()
@@ -134,8 +134,9 @@ func (r *Repairer) TendSavedWAL(ctx context.Context) error {
 			continue
 		}
 		saved := filepath.Join(root, entry.Name())
-		err = errors.Join(err, r.archive(ctx, saved))
-		if time.Since(savedAt) > savedRetention {
+		if archiveErr := r.archive(ctx, saved); archiveErr != nil {
+			err = errors.Join(err, archiveErr) // The archive has a gap that only this can fill.
+		} else if time.Since(savedAt) > savedRetention {
 			r.log.Info("deleting saved WAL at the end of its retention", "path", saved)
 			err = errors.Join(err, os.RemoveAll(saved))
 		}
@@ -156,7 +157,7 @@ func (r *Repairer) archive(ctx context.Context, saved string) error {
 		return err
 	}
 	if command = strings.TrimSpace(command); command == "" || command == "(disabled)" {
-		return fmt.Errorf("there is no archive_command; archive by hand the files marked %s in %s", readySuffix, saved)
+		return fmt.Errorf("there is no archive_command; archive by hand the files marked %s in %s, and delete the marks", readySuffix, saved)
 	}
 	for _, mark := range marks {
 		name := strings.TrimSuffix(mark, readySuffix)

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/hashicorp/go-hclog"
@@ -36,6 +37,9 @@ type Dir struct {
 	bin         pgbin.Dir
 	log         hclog.Logger
 	lock        *os.File
+
+	// moving says that a committed plan has yet to put all of the data in place.
+	moving atomic.Bool
 
 	// describing keeps two callers from each handing out a new identity.
 	describing sync.Mutex
@@ -126,23 +130,19 @@ func sideDir(dir string) (string, error) {
 		return "", err
 	}
 	sibling, inner := resolved+siblingSuffix, filepath.Join(resolved, innerName)
+	reachable, err := sameMount(resolved, filepath.Dir(resolved))
 	switch {
+	case err != nil:
+		return "", err
+	case reachable && exists(sibling):
+		// An inner one is then the source's, which an interrupted rewind brought.
+		return sibling, nil
 	case exists(inner):
 		return inner, nil
-	case exists(sibling):
+	case exists(sibling), reachable && unix.Access(filepath.Dir(resolved), unix.W_OK) == nil:
 		return sibling, nil
 	}
-	var self, parent unix.Statx_t
-	if err := errors.Join(unix.Statx(unix.AT_FDCWD, resolved, 0, 0, &self),
-		unix.Statx(unix.AT_FDCWD, filepath.Dir(resolved), 0, 0, &parent)); err != nil {
-		return "", fmt.Errorf("examine %s: %w", resolved, err)
-	}
-	mountPoint := self.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 ||
-		self.Dev_major != parent.Dev_major || self.Dev_minor != parent.Dev_minor
-	if mountPoint || unix.Access(filepath.Dir(resolved), unix.W_OK) != nil {
-		return inner, nil
-	}
-	return sibling, nil
+	return inner, nil
 }
 
 func (d *Dir) checkOwner() error {

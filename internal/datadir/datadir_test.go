@@ -88,3 +88,52 @@ func TestLifeOfADirectory(t *testing.T) {
 		t.Errorf("a newer format: %v", err)
 	}
 }
+
+func openWithData(t *testing.T) *Dir {
+	t.Helper()
+	d, err := Open(filepath.Join(t.TempDir(), "data"), pgbin.Dir(pgtest.BinDir(t)), hclog.NewNullLogger())
+	must(t, err)
+	t.Cleanup(d.Close)
+	must(t, d.Create(t.Context(), func(dir string) error {
+		_, err := d.bin.Output(t.Context(), "initdb", "-D", dir, "--no-sync", "--wal-segsize=1")
+		return err
+	}))
+	return d
+}
+
+func TestDataIsNeverLeftHalfMoved(t *testing.T) {
+	d := openWithData(t)
+	condition := func() pgstate.Condition {
+		t.Helper()
+		data, err := d.Describe(t.Context())
+		must(t, err)
+		return data.Condition
+	}
+
+	// Like a mount point, a directory that is not writable cannot be renamed.
+	must(t, os.Chmod(d.WALDir(), 0o500))
+	err := d.Replace(t.Context(), nil, func(string, Links) error { return nil })
+	must(t, os.Chmod(d.WALDir(), 0o700))
+	if err == nil || !exists(d.inData("base")) || condition() != pgstate.Intact {
+		t.Fatalf("replacing data that cannot be moved: %v", err)
+	}
+
+	// A plan that fails after all leaves data that must not start.
+	late := d.inData("zz")
+	must(t, os.Mkdir(late, 0o700))
+	must(t, d.commit(plan{Moves: []move{{late, d.inState("zz")}}}))
+	must(t, os.Chmod(late, 0o500))
+	if d.resume() == nil || condition() != pgstate.Broken {
+		t.Error("data with a move outstanding passes for whole")
+	}
+	must(t, os.Chmod(late, 0o700))
+	if err := d.resume(); err != nil || condition() != pgstate.Intact {
+		t.Errorf("after the move: %v", err)
+	}
+
+	// An interrupted rewind can leave the source's state directory behind.
+	must(t, os.Mkdir(d.inData(innerName), 0o700))
+	if state, err := sideDir(d.path); err != nil || state != d.state {
+		t.Errorf("the state directory became %s (%v)", state, err)
+	}
+}

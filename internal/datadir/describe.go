@@ -40,11 +40,11 @@ func (d *Dir) Describe(ctx context.Context) (pgstate.Data, error) {
 	if err != nil {
 		return pgstate.Data{}, err
 	}
-	if len(names) == 0 && !exists(d.inState(workName)) {
+	if len(names) == 0 && !exists(d.inState(workName)) && !d.moving.Load() {
 		d.remember(nil)
 		return data, nil
 	}
-	if d.broken() {
+	if d.broken() || d.moving.Load() {
 		d.remember(nil)
 		data.Condition = pgstate.Broken
 		data.ID, err = loadID(d.inState(idName))

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/pgbaton/pgbaton/internal/procs"
 )
 
 // Entries of the state directory. The first three also appear beside each
@@ -73,6 +75,12 @@ func (d *Dir) Replace(ctx context.Context, links Links, build func(emptyDir stri
 	}
 	defer func() { err = errors.Join(err, d.resume()) }()
 
+	// Learn before a long copy whether it could be installed.
+	if p, err := d.planRemoval(trashName); err != nil {
+		return err
+	} else if err := p.check(); err != nil {
+		return err
+	}
 	staging := d.inState(stagingName)
 	if err := makeDir(staging); err != nil {
 		return err
@@ -122,7 +130,7 @@ func (d *Dir) Remove() error {
 	if err != nil {
 		return err
 	}
-	return inOrder(func() error { return d.commit(p) }, d.resume)
+	return errors.Join(d.commit(p), d.resume())
 }
 
 // DiscardOld deletes the data that Replace kept.
@@ -143,6 +151,18 @@ func (d *Dir) DiscardOld() error {
 
 func (d *Dir) hasOld() bool { return exists(d.inState(oldName)) }
 
+// OldInsideLinks returns a place inside a tablespace or the WAL directory where
+// Replace keeps data, or "". To pg_rewind that is something to delete.
+func (d *Dir) OldInsideLinks() (string, error) {
+	links, err := d.Links()
+	for _, dir := range links {
+		if old := filepath.Join(dir, innerName, oldName); exists(old) {
+			return old, nil
+		}
+	}
+	return "", err
+}
+
 // adoptMode gives the data directory permissions that PostgreSQL accepts.
 func (d *Dir) adoptMode(staging string) error {
 	info, err := os.Stat(staging)
@@ -154,7 +174,11 @@ func (d *Dir) adoptMode(staging string) error {
 
 // commit records a plan for resume to carry out.
 func (d *Dir) commit(p plan) error {
+	if err := p.check(); err != nil {
+		return err
+	}
 	d.remember(nil)
+	d.moving.Store(true)
 	return store(d.inState(planName), p)
 }
 
@@ -201,6 +225,11 @@ func (d *Dir) stageLinks(links Links) (Links, error) {
 	}
 	staged := Links{}
 	for name, dir := range links {
+		if strings.HasPrefix(procs.Resolve(dir)+"/", procs.Resolve(d.path)+"/") {
+			// Its staged copy would be moved aside with the old data.
+			return nil, fmt.Errorf("%s is needed for %s, but is inside the data directory; "+
+				"name another place in postgresql.basebackup (tablespace-mapping, waldir)", dir, name)
+		}
 		if err := makeDir(dir); err != nil {
 			return nil, fmt.Errorf("cannot create the directory for %s: %w", name, err)
 		}
@@ -249,8 +278,12 @@ func (d *Dir) resume() error {
 	if err := errors.Join(planErr, sidesErr); err != nil {
 		return err
 	}
-	err := inOrder(p.carryOut, func() error { return removeDurably(d.inState(planName)) },
-		d.leaveWorkDir, d.restoreStandbySignal)
+	forget := func() error {
+		err := removeDurably(d.inState(planName))
+		d.moving.Store(d.moving.Load() && err != nil)
+		return err
+	}
+	err := inOrder(p.carryOut, forget, d.leaveWorkDir, d.restoreStandbySignal)
 	if err != nil {
 		return fmt.Errorf("cannot finish moving the data of %s: %w", d.path, err)
 	}

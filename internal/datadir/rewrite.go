@@ -38,13 +38,15 @@ func (d *Dir) Rewrite(change func(dataDir string) (sound bool, err error)) error
 	}
 	dir, sound := d.path, true
 	err = durable.Sync(d.path)
-	if err == nil && (filepath.Base(d.state) == innerName || exists(d.inData("lost+found"))) {
+	if err == nil && (exists(d.inData(innerName)) || exists(d.inData("lost+found"))) {
 		// pg_rewind would delete the state directory, and cannot read lost+found.
 		dir = d.inState(workName)
 		err = moveEntries(d.path, dir)
 	}
 	if err == nil {
 		sound, err = change(dir)
+		// pg_rewind brings along a state directory that is inside the source's data.
+		err = errors.Join(err, os.RemoveAll(filepath.Join(dir, innerName)))
 	}
 	if backErr := d.leaveWorkDir(); backErr != nil || !sound {
 		return errors.Join(err, backErr)
