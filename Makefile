@@ -10,7 +10,7 @@ with_postgresql := PG_BIN=$$(scripts/need postgresql); export PG_BIN
 with_cluster := $(with_postgresql); etcd=$$(scripts/need etcd); scripts/need network; \
 	export PATH="$$PATH:$${etcd%/*}:/usr/sbin:/sbin"
 
-.PHONY: build demo test lint bench sim clean
+.PHONY: build demo test lint bench chaos sim clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/pgbaton ./cmd/pgbatonctl
@@ -30,6 +30,9 @@ lint:
 
 bench:
 	@$(with_cluster); PATRONI=$$(scripts/need patroni); export PATRONI; go run ./e2e/bench $(ARGS)
+
+chaos:
+	@$(with_cluster); go run ./e2e/chaos $(ARGS)
 
 sim:
 	go run ./ha/sim/cmd/sim $(ARGS)

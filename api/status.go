@@ -2,6 +2,7 @@ package api
 
 import (
 	"encoding/json"
+	"runtime"
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
@@ -97,7 +98,7 @@ func describeStatus(s *Snapshot) Status {
 	}
 	if s.Member.Agent != nil {
 		agent := *s.Member.Agent
-		agent.Lag = nil
+		agent.Lag, agent.Goroutines = nil, runtime.NumGoroutine()
 		if s.Status.LagKnown {
 			agent.Lag = &s.Status.Lag
 		}

@@ -27,21 +27,27 @@ func (l *Lab) etcdHosts() []*Host {
 func (h *Host) etcdAddress() string { return net.JoinHostPort(h.IP, "2379") }
 func (h *Host) etcdPeerURL() string { return "http://" + net.JoinHostPort(h.IP, "2380") }
 
+func (l *Lab) etcdDir() string { return filepath.Join(l.Home, "etcd") }
+
+func (l *Lab) etcdMembers() string {
+	var members []string
+	for _, member := range l.etcdHosts() {
+		members = append(members, member.Name+"="+member.etcdPeerURL())
+	}
+	return strings.Join(members, ",")
+}
+
 // StartEtcd starts the host's etcd member, if it has one that is not running.
 func (h *Host) StartEtcd() (err error) {
 	if !h.hasEtcd || h.etcd.Running() {
 		return nil
 	}
-	var members []string
-	for _, member := range h.lab.etcdHosts() {
-		members = append(members, member.Name+"="+member.etcdPeerURL())
-	}
 	clientURL := "http://" + h.etcdAddress()
 	h.etcd, err = h.startLogged(h.lab.etcdLog, h.command(nil, "etcd",
-		"--name", h.Name, "--data-dir", filepath.Join(h.lab.Home, "etcd"),
+		"--name", h.Name, "--data-dir", h.lab.etcdDir(),
 		"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
 		"--listen-peer-urls", h.etcdPeerURL(), "--initial-advertise-peer-urls", h.etcdPeerURL(),
-		"--initial-cluster", strings.Join(members, ",")))
+		"--initial-cluster", h.lab.etcdMembers()))
 	return err
 }
 

@@ -10,16 +10,44 @@ import (
 // Cut makes packets between the host and the peers vanish, until Reconnect.
 func (h *Host) Cut(ctx context.Context, peers ...*Host) error {
 	h.note("cutting off from %v", peers)
-	addresses := make([]string, len(peers))
-	for i, peer := range peers {
-		addresses[i] = peer.IP
-	}
 	rules := fmt.Sprintf(`table ip cut {
 	chain incoming { type filter hook input priority 0; ip saddr { %[1]s } drop; }
 	chain outgoing { type filter hook output priority 0; ip daddr { %[1]s } drop; }
 }
-`, strings.Join(addresses, ", "))
+`, addressList(peers))
 	return h.configureNetwork(ctx, rules, "nft", "-f", "-")
+}
+
+// Deafen makes packets from the peers vanish, but not those to them, until Reconnect.
+func (h *Host) Deafen(ctx context.Context, peers ...*Host) error {
+	h.note("dropping packets from %v", peers)
+	return h.drop(ctx, "input", "ip saddr { "+addressList(peers)+" }")
+}
+
+// Mute makes packets to the peers vanish, but not those from them, until Reconnect.
+func (h *Host) Mute(ctx context.Context, peers ...*Host) error {
+	h.note("dropping packets to %v", peers)
+	return h.drop(ctx, "output", "ip daddr { "+addressList(peers)+" }")
+}
+
+// CutPort makes the connections that the host opens to a TCP port of the peers
+// go silent, until Reconnect.
+func (h *Host) CutPort(ctx context.Context, port int, peers ...*Host) error {
+	h.note("cutting off from port %d of %v", port, peers)
+	return h.drop(ctx, "input", fmt.Sprintf("ip saddr { %s } tcp sport %d", addressList(peers), port))
+}
+
+func (h *Host) drop(ctx context.Context, hook, match string) error {
+	rules := fmt.Sprintf("table ip cut {\n\tchain on_%[1]s { type filter hook %[1]s priority 0; %s drop; }\n}\n", hook, match)
+	return h.configureNetwork(ctx, rules, "nft", "-f", "-")
+}
+
+func addressList(hosts []*Host) string {
+	addresses := make([]string, len(hosts))
+	for i, h := range hosts {
+		addresses[i] = h.IP
+	}
+	return strings.Join(addresses, ", ")
 }
 
 // Choke lets the host receive so much more from other PostgreSQL servers, and

@@ -218,11 +218,16 @@ func (l *Lab) Dial(ctx context.Context, network, addr string) (conn net.Conn, er
 
 // StartLedger starts a durable and a local writer on every node.
 func (l *Lab) StartLedger(ctx context.Context) (*ledger.Ledger, error) {
+	return ledger.Start(ctx, l.LedgerConfig())
+}
+
+// LedgerConfig is what StartLedger uses.
+func (l *Lab) LedgerConfig() ledger.Config {
 	config := ledger.Config{User: Superuser, Password: SuperuserPassword, Dial: l.Dial, Local: true}
 	for _, node := range l.Nodes {
 		config.Servers = append(config.Servers, ledger.Server{Name: node.Name, Addr: node.postgresAddress()})
 	}
-	return ledger.Start(ctx, config)
+	return config
 }
 
 // Ctl runs pgbatonctl as a client, with a node's config file, and returns its output.

@@ -19,6 +19,16 @@ const (
 type Log struct {
 	mu    sync.Mutex
 	lines Lines
+	// blocked holds, by host, a channel that closes when its output may flow again.
+	blocked sync.Map
+}
+
+// Block stops reading a host's output, so that its pipe fills, until release is called.
+func (l *Log) Block(h *Host) (release func()) {
+	h.note("blocking the log")
+	released := make(chan struct{})
+	l.blocked.Store(h.Name, released)
+	return sync.OnceFunc(func() { close(released) })
 }
 
 // A Line is one line of output.
@@ -53,6 +63,9 @@ func (l *Log) pipe(host string) (*os.File, error) {
 	go func() {
 		defer func() { _ = r.Close() }()
 		for reader := bufio.NewReader(r); ; {
+			if released, ok := l.blocked.Load(host); ok {
+				<-released.(chan struct{})
+			}
 			text, err := reader.ReadString('\n')
 			if text != "" {
 				l.add(host, strings.TrimSuffix(text, "\n"))

@@ -108,7 +108,7 @@ func (h *Host) freeze(targets []Target) ([]Process, error) {
 	var before []Process
 	for {
 		frozen, err := h.signalAll(syscall.SIGSTOP, targets)
-		if errors.Is(err, errNoProcess) && before != nil {
+		if errors.Is(err, ErrNoProcess) && before != nil {
 			return nil, nil
 		}
 		if err != nil || slices.EqualFunc(frozen, before, func(p, q Process) bool { return p.pid == q.pid }) {
@@ -145,7 +145,8 @@ func (h *Host) Kill(targets ...Target) error {
 	return nil
 }
 
-var errNoProcess = errors.New("no such process")
+// ErrNoProcess says that a target had no process to signal.
+var ErrNoProcess = errors.New("no such process")
 
 func (h *Host) signalAll(signal syscall.Signal, targets []Target) ([]Process, error) {
 	processes, err := h.Processes(targets...)
@@ -153,7 +154,7 @@ func (h *Host) signalAll(signal syscall.Signal, targets []Target) ([]Process, er
 		return nil, err
 	}
 	if len(processes) == 0 {
-		return nil, fmt.Errorf("%v on %s: %w", targets, h, errNoProcess)
+		return nil, fmt.Errorf("%v on %s: %w", targets, h, ErrNoProcess)
 	}
 	return processes, h.send(signal, processes)
 }

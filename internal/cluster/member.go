@@ -41,6 +41,8 @@ type AgentStatus struct {
 	Lag *Lag `json:"lag,omitempty"`
 	// Progress is set during a clone or a rewind.
 	Progress *Progress `json:"progress,omitempty"`
+	// Goroutines shows a leak from outside. It is served, but not stored in etcd.
+	Goroutines int `json:"goroutines,omitempty"`
 }
 
 // Lag is how far a standby trails the leader, as the standby measures it.

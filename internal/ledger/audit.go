@@ -18,7 +18,8 @@ func (o Overlap) String() string {
 		o.Stale.Server, o.Stale.Timeline, o.Stale.Sent.Sub(o.Successor.Acked), o.Successor.Server, o.Successor.Timeline)
 }
 
-func overlaps(acks []Ack) []Overlap {
+// FindOverlaps is Ledger.Overlaps for any acknowledgements, oldest first.
+func FindOverlaps(acks []Ack) []Overlap {
 	type reign struct {
 		server   string
 		timeline wal.Timeline

@@ -38,7 +38,7 @@ func TestOverlaps(t *testing.T) {
 		"a twin timeline":                 {durable("c", 2, 6, 7), 1},
 		"the old primary promoted again":  {durable("a", 3, 6, 7), 0},
 	} {
-		if got := overlaps([]Ack{durable("a", 1, 1, 2), durable("b", 2, 4, 5), c.last}); len(got) != c.want {
+		if got := FindOverlaps([]Ack{durable("a", 1, 1, 2), durable("b", 2, 4, 5), c.last}); len(got) != c.want {
 			t.Errorf("%s: got %v, want %d overlaps", name, got, c.want)
 		}
 	}

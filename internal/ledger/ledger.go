@@ -37,6 +37,10 @@ type Config struct {
 	// Local adds a writer with synchronous_commit = local for each server.
 	// A stale primary cannot hide from it by waiting for a standby.
 	Local bool
+	// Read adds a reader for each server, whose findings Sightings returns.
+	Read bool
+	// Pause is added between a client's statements, to lighten the load.
+	Pause time.Duration
 }
 
 // An Ack is a commit that a server reported as done, with no warning.
@@ -53,6 +57,7 @@ type Ack struct {
 // called at any time, from any goroutine.
 type Ledger struct {
 	servers map[string]*pgx.ConnConfig
+	pause   time.Duration
 	lastID  atomic.Int64
 	stop    context.CancelFunc
 	writers sync.WaitGroup
@@ -61,14 +66,18 @@ type Ledger struct {
 	acks    []Ack // in order of Acked
 	dropped map[string]int
 	lastErr error
+	// seen is by ID. cancelled holds the IDs whose writer stopped waiting.
+	seen      map[int64]Sighting
+	cancelled map[int64]bool
 }
 
 // Start begins writing to every server at once, until Stop or the end of ctx.
 // The servers need not be up.
 func Start(ctx context.Context, config Config) (*Ledger, error) {
-	l := &Ledger{servers: map[string]*pgx.ConnConfig{}, dropped: map[string]int{}}
+	l := &Ledger{servers: map[string]*pgx.ConnConfig{}, pause: config.Pause,
+		dropped: map[string]int{}, seen: map[int64]Sighting{}, cancelled: map[int64]bool{}}
 	// Earlier ledgers may have left rows in the table.
-	l.lastID.Store(time.Now().UnixNano())
+	l.lastID.Store(time.Now().UnixNano() &^ 1)
 	for _, server := range config.Servers {
 		conn, err := config.connConfig(server)
 		if err != nil {
@@ -81,6 +90,9 @@ func Start(ctx context.Context, config Config) (*Ledger, error) {
 		l.writers.Go(func() { (&writer{ledger: l, server: name, durable: true}).run(ctx) })
 		if config.Local {
 			l.writers.Go(func() { (&writer{ledger: l, server: name}).run(ctx) })
+		}
+		if config.Read {
+			l.writers.Go(func() { l.keepReading(ctx, name) })
 		}
 	}
 	return l, nil
@@ -137,33 +149,20 @@ func (l *Ledger) silence(cause error) error {
 func (l *Ledger) LongestGap(from, to time.Time) time.Duration { return longestGap(l.Acks(), from, to) }
 
 // Overlaps returns the writes that show two servers taking writes at once.
-func (l *Ledger) Overlaps() []Overlap { return overlaps(l.Acks()) }
+func (l *Ledger) Overlaps() []Overlap { return FindOverlaps(l.Acks()) }
 
 // Missing returns the IDs of durable commits, acknowledged before the call,
 // that a server does not show. A standby may merely not have replayed them yet.
 func (l *Ledger) Missing(ctx context.Context, server string) ([]int64, error) {
-	config, ok := l.servers[server]
-	if !ok {
-		return nil, fmt.Errorf("the ledger has no server %q", server)
-	}
 	var ids []int64
 	for _, ack := range l.Acks() {
 		if ack.Durable {
 			ids = append(ids, ack.ID)
 		}
 	}
-	conn, err := pgx.ConnectConfig(ctx, config)
-	if err != nil {
-		return nil, fmt.Errorf("reading the ledger on %s: %w", server, err)
-	}
-	defer func() { _ = conn.Close(ctx) }()
-	var missing []int64
-	err = conn.QueryRow(ctx, "SELECT array(SELECT unnest($1::bigint[]) EXCEPT SELECT id FROM "+Table+" ORDER BY 1)", ids).Scan(&missing)
+	missing, err := l.queryIDs(ctx, server, "SELECT array(SELECT unnest($1::bigint[]) EXCEPT SELECT id FROM "+Table+" ORDER BY 1)", ids)
 	if isUndefinedTable(err) {
 		return ids, nil
 	}
-	if err != nil {
-		return nil, fmt.Errorf("reading the ledger on %s: %w", server, err)
-	}
-	return missing, nil
+	return missing, err
 }

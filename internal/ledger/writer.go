@@ -81,7 +81,7 @@ func (w *writer) run(ctx context.Context) {
 // session writes until the connection breaks.
 func (w *writer) session(ctx context.Context, conn *pgx.Conn, pace time.Duration) error {
 	w.writable = false
-	for sleep(ctx, pace) {
+	for sleep(ctx, pace+w.ledger.pause) {
 		err := w.attempt(ctx, conn)
 		if conn.IsClosed() {
 			return err
@@ -104,10 +104,13 @@ func (w *writer) attempt(ctx context.Context, conn *pgx.Conn) error {
 		}
 	}
 	w.warned = false
-	ack := Ack{ID: w.ledger.lastID.Add(1), Server: w.server, Durable: w.durable, Sent: time.Now()}
+	ack := Ack{ID: w.ledger.nextID(w.durable), Server: w.server, Durable: w.durable, Sent: time.Now()}
 	var timeline uint32
 	// Scan reads on to the end of the exchange, so it includes the commit.
 	err := conn.QueryRow(ctx, insert, ack.ID).Scan(&timeline)
+	if err != nil && ctx.Err() != nil {
+		w.ledger.noteCancelled(ack.ID)
+	}
 	if isUndefinedTable(err) && w.durable {
 		_, err = conn.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+Table+" (id bigint PRIMARY KEY)")
 		return err
@@ -118,6 +121,15 @@ func (w *writer) attempt(ctx context.Context, conn *pgx.Conn) error {
 		w.ledger.record(ack)
 	}
 	return err
+}
+
+// nextID is even for a durable write, so that a reader can tell the two kinds apart.
+func (l *Ledger) nextID(durable bool) int64 {
+	id := l.lastID.Add(2)
+	if !durable {
+		id++
+	}
+	return id
 }
 
 func (l *Ledger) record(ack Ack) {
