@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -34,6 +35,9 @@ func (s *Server) Bootstrap(ctx context.Context, b *config.Bootstrap) error {
 	if strings.ContainsAny(c.Superuser.Username+c.Replication.Username+c.Rewind.Username+c.Database, "\r\n\x00\"") {
 		return errors.New("a role or database name holds a line break or a double quote: choose another")
 	}
+	if err := checkOwnAccess(c, b); err != nil {
+		return err
+	}
 	defer s.Changed()
 	return s.dir.Create(ctx, func(dir string) error {
 		if err := s.initdb(ctx, c, dir, b.Initdb); err != nil {
@@ -51,16 +55,35 @@ func (s *Server) Bootstrap(ctx context.Context, b *config.Bootstrap) error {
 	})
 }
 
-func (s *Server) initdb(ctx context.Context, c *config.PostgreSQL, dir string, options []string) error {
-	args := []string{"--pgdata=" + dir, "--username=" + c.Superuser.Username, "--pwfile=/dev/stdin"}
-	choosesAuth := slices.ContainsFunc(options, func(option string) bool {
-		name, _, _ := strings.Cut(option, "=")
-		return name == "--auth" || name == "--auth-host" || strings.HasPrefix(name, "-A")
+// reliesOnPeer says that only its user name will get the agent into a new cluster.
+func reliesOnPeer(c *config.PostgreSQL, b *config.Bootstrap) bool {
+	return c.Superuser.Password == "" && c.HBA == nil && !slices.ContainsFunc(b.Initdb, func(option string) bool {
+		return strings.HasPrefix(option, "--auth") || strings.HasPrefix(option, "-A")
 	})
-	if !choosesAuth && c.Superuser.Password != "" {
-		args = append(args, "--auth-host=scram-sha-256")
+}
+
+// checkOwnAccess refuses to create a cluster that the agent could not enter.
+func checkOwnAccess(c *config.PostgreSQL, b *config.Bootstrap) error {
+	if !reliesOnPeer(c, b) {
+		return nil
 	}
-	command := s.bin().Command(ctx, "initdb", append(slices.Clone(options), args...)...)
+	sockets, set := c.Parameters["unix_socket_directories"]
+	if self, err := user.Current(); err == nil && self.Username == c.Superuser.Username && (!set || sockets != "") {
+		return nil
+	}
+	return fmt.Errorf("cannot create a cluster: with no password, pgbaton must run as user %s and have a Unix socket; "+
+		"set postgresql.authentication.superuser.password, or give the rules in postgresql.pg_hba", c.Superuser.Username)
+}
+
+func (s *Server) initdb(ctx context.Context, c *config.PostgreSQL, dir string, options []string) error {
+	local := "scram-sha-256"
+	if c.Superuser.Password == "" {
+		local = "peer"
+	}
+	// Left to itself initdb trusts every local user. Later options override these.
+	args := slices.Concat([]string{"--auth-local=" + local, "--auth-host=scram-sha-256"}, options,
+		[]string{"--pgdata=" + dir, "--username=" + c.Superuser.Username, "--pwfile=/dev/stdin"})
+	command := s.bin().Command(ctx, "initdb", args...)
 	// A failing initdb can print this password. The real one replaces it later.
 	command.Stdin = strings.NewReader(rand.Text() + "\n")
 	if out, err := command.CombinedOutput(); err != nil {
@@ -130,6 +153,10 @@ func seedHBA(c *config.PostgreSQL, b *config.Bootstrap, path string) error {
 	initial, err := os.ReadFile(path)
 	if err != nil {
 		return err
+	}
+	if reliesOnPeer(c, b) {
+		// Rules for roles without passwords would not be reached after initdb's.
+		return replaceFile(path, fmt.Sprintf("local all \"%s\" peer\n%s\n%s", c.Superuser.Username, added, initial))
 	}
 	return replaceFile(path, string(initial)+"\n"+added)
 }

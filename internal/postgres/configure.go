@@ -96,18 +96,35 @@ func awaitReload(ctx context.Context, conn *pgx.Conn, revision string, setup pgs
 	return standby, err
 }
 
-// awaitSenders waits until no WAL sender outside the list can release a commit.
+// A sender that is asleep looks for a reload before it next reads a reply.
+const sendersAtRestQuery = `
+SELECT pid, r.application_name, r.state IN ('startup', 'catchup') OR a.wait_event IS NOT DISTINCT FROM 'WalSenderMain'
+FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid) WHERE sync_priority > 0`
+
+// awaitSenders waits until no WAL sender can release a commit by an older list.
+// One that is no longer listed shows when it has reloaded. Nothing shows how
+// many acknowledgements a sender counts, so where that may have risen each is
+// signalled, and must then be seen at rest.
 func (s *Server) awaitSenders(ctx context.Context, conn *pgx.Conn, list string) error {
 	names, began := standbyNames(list), time.Now()
+	signalled, rested := map[int]bool{}, map[int]bool{}
+	severalAcks := listMethod.MatchString(list) && !oneAck.MatchString(list)
 	return Poll(ctx, func() (bool, error) {
 		var (
 			pid       int
 			name      string
+			atRest    bool
 			lingering []int
 		)
-		rows, _ := conn.Query(ctx, `SELECT pid, application_name FROM pg_stat_replication WHERE sync_priority > 0`)
-		if _, err := pgx.ForEachRow(rows, []any{&pid, &name}, func() error {
-			if !slices.ContainsFunc(names, func(listed string) bool { return listed == "*" || strings.EqualFold(listed, name) }) {
+		rows, _ := conn.Query(ctx, sendersAtRestQuery)
+		if _, err := pgx.ForEachRow(rows, []any{&pid, &name, &atRest}, func() error {
+			rested[pid] = rested[pid] || signalled[pid] && atRest
+			if severalAcks && !signalled[pid] {
+				Signal(pid, syscall.SIGHUP)
+				signalled[pid] = true
+			}
+			if severalAcks && !rested[pid] ||
+				!slices.ContainsFunc(names, func(listed string) bool { return listed == "*" || strings.EqualFold(listed, name) }) {
 				lingering = append(lingering, pid)
 			}
 			return nil
@@ -126,6 +143,7 @@ func (s *Server) awaitSenders(ctx context.Context, conn *pgx.Conn, list string) 
 
 var (
 	listMethod = regexp.MustCompile(`(?i)^\s*(any|first)?\s*\d+\s*\(`)
+	oneAck     = regexp.MustCompile(`(?i)^\s*(any|first)?\s*1\s*\(`)
 	listEntry  = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()"]+`)
 )
 

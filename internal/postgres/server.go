@@ -62,6 +62,10 @@ type Server struct {
 
 	observer, admin, chores *Session
 
+	// switchedRoute says that the agent, having no password, was refused by
+	// the configured one of TCP and the Unix socket, and let in by the other.
+	switchedRoute atomic.Bool
+
 	catalog catalog
 	warned  sync.Map
 }

@@ -2,11 +2,13 @@ package postgres_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -124,12 +126,45 @@ func TestWaysToStop(t *testing.T) {
 	}
 	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", a.Config.Port))
 	a.Must(err)
-	wantError(t, a.CheckPort(), "another program")
-	failsWith("another program")
+	wantError(t, a.CheckPort(), "already in use")
+	failsWith("already in use")
 	a.Must(listener.Close())
 	a.Config.HBA = []string{"nonsense"}
 	a.SetConfig(a.Config)
 	failsWith("pg_hba.conf")
 	a.Config.Parameters["work_mem"] = "plenty"
 	failsWith("work_mem")
+}
+
+func TestMoreAcknowledgementsBindEverySender(t *testing.T) {
+	a := postgrestest.Primary(t)
+	a.Must(a.Configure(a.Ctx, pgstate.Setup{StandbyList: `ANY 1 ("b","c")`}))
+	a.Standby(t, "b")
+	a.Await("b's vote", func(o pgstate.Observation) bool { return len(o.Senders) == 1 && o.Senders[0].State == "streaming" })
+	const senderPid = `SELECT pid FROM pg_stat_replication`
+	pid := a.SQL(senderPid)
+	a.Must(a.Configure(a.Ctx, pgstate.Setup{StandbyList: `ANY 2 ("b","c")`}))
+	if a.SQL(senderPid) != pid {
+		t.Fatal("a healthy sender was ended")
+	}
+	a.Must(a.Configure(a.Ctx, pgstate.Setup{StandbyList: `ANY 1 ("b","c")`}))
+
+	// Frozen in mid-round, a sender would finish that round by the old list.
+	sender, _ := strconv.Atoi(pid)
+	a.Must(postgres.Poll(a.Ctx, func() (bool, error) {
+		postgres.Signal(sender, syscall.SIGCONT)
+		postgres.Signal(sender, syscall.SIGHUP)
+		time.Sleep(time.Duration(rand.IntN(300)) * time.Microsecond)
+		postgres.Signal(sender, syscall.SIGSTOP)
+		return a.SQL(`SELECT pg_sleep(0.01); SELECT wait_event IS NULL FROM pg_stat_activity WHERE pid = `+pid) == "t", nil
+	}))
+	var thawed atomic.Bool
+	time.AfterFunc(200*time.Millisecond, func() {
+		thawed.Store(true)
+		postgres.Signal(sender, syscall.SIGCONT)
+	})
+	a.Must(a.Configure(a.Ctx, pgstate.Setup{StandbyList: `ANY 2 ("b","c")`}))
+	if !thawed.Load() {
+		t.Error("Configure ended while a sender still counted one acknowledgement")
+	}
 }

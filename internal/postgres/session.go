@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -135,7 +136,10 @@ func (s *Server) ConnectReplication(ctx context.Context) (*pgx.Conn, error) {
 	return s.connect(ctx, r, map[string]string{"replication": "database"})
 }
 
-const cannotConnectNow = "57P03"
+const (
+	cannotConnectNow   = "57P03"
+	notAuthorizedClass = "28"
+)
 
 func (s *Server) connect(ctx context.Context, r *run, extra map[string]string) (*pgx.Conn, error) {
 	info := r.info()
@@ -145,19 +149,31 @@ func (s *Server) connect(ctx context.Context, r *run, extra map[string]string) (
 	case statusStopping:
 		return nil, errStopping
 	}
-	target, err := connConfig(s.config.Load(), info)
-	if err != nil {
-		return nil, err
+	c := s.config.Load()
+	dial := func(switched bool) (*pgx.Conn, error) {
+		target, err := connConfig(c, info, localHost(c, info, c.UseUnixSocket != switched))
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(target.RuntimeParams, extra)
+		return pgx.ConnectConfig(ctx, target)
 	}
-	maps.Copy(target.RuntimeParams, extra)
-	conn, err := pgx.ConnectConfig(ctx, target)
+	passwordless := c.Superuser.Password == ""
+	switched := passwordless && s.switchedRoute.Load()
+	conn, err := dial(switched)
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && passwordless && strings.HasPrefix(refusal.Code, notAuthorizedClass) {
+		if other, otherErr := dial(!switched); otherErr == nil {
+			s.switchedRoute.Store(!switched)
+			return other, nil
+		}
+	}
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == cannotConnectNow && r.info().status == "standby" {
 		return nil, fmt.Errorf("%w: %s", ErrStarting, refusal.Message)
 	}
 	return conn, err
 }
 
-func connConfig(c *config.PostgreSQL, info lockInfo) (*pgx.ConnConfig, error) {
+func connConfig(c *config.PostgreSQL, info lockInfo, host string) (*pgx.ConnConfig, error) {
 	// The driver takes whatever is left out from the environment. A service
 	// is the one setting that cannot be overridden with an empty value.
 	if err := os.Unsetenv("PGSERVICE"); err != nil {
@@ -170,7 +186,7 @@ func connConfig(c *config.PostgreSQL, info lockInfo) (*pgx.ConnConfig, error) {
 	}
 	maps.Copy(keywords, c.Superuser.Options)
 	maps.Copy(keywords, map[string]string{
-		"host": localHost(c, info), "port": info.port, "dbname": c.Database, "user": c.Superuser.Username,
+		"host": host, "port": info.port, "dbname": c.Database, "user": c.Superuser.Username,
 		"passfile": os.DevNull, "target_session_attrs": "any", "connect_timeout": "0",
 	})
 	target, err := pgx.ParseConfig(pgbin.Conninfo(keywords))
@@ -197,8 +213,8 @@ func connConfig(c *config.PostgreSQL, info lockInfo) (*pgx.ConnConfig, error) {
 
 // localHost goes by the lock file, since the configured addresses may be
 // waiting for a restart.
-func localHost(c *config.PostgreSQL, info lockInfo) string {
-	if info.socketDir != "" && (c.UseUnixSocket || info.address == "") {
+func localHost(c *config.PostgreSQL, info lockInfo, bySocket bool) string {
+	if info.socketDir != "" && (bySocket || info.address == "") {
 		return info.socketDir
 	}
 	addresses := []string{info.address}

@@ -47,6 +47,9 @@ func (n *Node) Must(err error) {
 	}
 }
 
+// Empty returns a node with no data.
+func Empty(t *testing.T) *Node { return newNode(t, "a") }
+
 func newNode(t *testing.T, name string) *Node {
 	t.Helper()
 	root, port := t.TempDir(), pgtest.FreePort(t)
