@@ -29,7 +29,10 @@ func (w *attempt) heldUntil() mono.Instant {
 	return w.sentAt.Add(withMargin(w.Record.Hold))
 }
 
-func (n *Node) leaseEnd() mono.Instant { return n.store.lease.Until.Add(-n.store.settings.TTL / 10) }
+func (n *Node) leaseEnd() mono.Instant {
+	s := &n.store
+	return s.leasedAt.Add(withMargin(max(s.lease.Until.Sub(s.leasedAt), 0))) // not by ttl, which may have changed since
+}
 
 func (n *Node) noteLease() {
 	l, view := n.lead, n.store.view
@@ -50,6 +53,9 @@ func (n *Node) leadsUntil() mono.Instant {
 	until := n.authorityUnder(l.record, l.heldUntil, l.leasedUntil)
 	if w := n.store.write; w != nil && w.Kind == cluster.Lead {
 		until = min(until, n.authorityIfLanded(w))
+	}
+	if l.ending != nil && l.ending.stopBy != 0 {
+		until = min(until, l.ending.stopBy)
 	}
 	for _, w := range l.doubts {
 		until = min(until, n.authorityIfLanded(w))

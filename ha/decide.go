@@ -86,6 +86,8 @@ func (n *Node) stopStrayPrimary() Decision {
 	switch {
 	case !n.server.mayBePrimary() || n.paused():
 		return Decision{}
+	case n.parting != nil && n.parting.fenced && n.stillNamed() && !n.etcdIsBehind():
+		return Decision{} // it must resign first
 	case record == nil && n.store.view != nil:
 		return Decision{} // it may yet found the cluster
 	case n.store.view == nil && (record == nil || n.stillNamed()) && n.within(n.store.settings.TTL, n.startedAt):

@@ -59,6 +59,9 @@ func (n *Node) electIfLeaderless() Decision {
 	switch {
 	case n.before(n.boundUntil()) && n.follower.heartbeat != nil:
 		return Decision{}
+	case n.etcdWasRolledBack() && view.Record == nil && view.Version.Record != 0:
+		return troubled("waiting for %s to rewrite the record in etcd, which I cannot read; if a newer release wrote it, upgrade this node",
+			record.Leader.Name)
 	case n.etcdWasRolledBack():
 		return troubled("waiting for %s: etcd has lost the cluster's state, and only the last leader can restore it "+
 			"(to start a new cluster instead, delete %s on every member)", record.Leader.Name, n.opts.StateDir)

@@ -2,7 +2,6 @@ package ha
 
 import (
 	"errors"
-	"time"
 
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
 	"github.com/pgbaton/pgbaton/internal/cluster"
@@ -37,15 +36,12 @@ func (f *followerState) forgetLeader() {
 	f.lag = lagMeter{replayed: f.lag.replayed, movedAt: f.lag.movedAt}
 }
 
-// longestPromise is the most that a heartbeat may ask for.
-const longestPromise = time.Hour
-
 func (n *Node) hearHeartbeat(report *Report) {
 	f, m, heartbeat := &n.follower, &n.memory, report.Heartbeat
 	record := m.Record
 	if record == nil || record.Release != nil || report.From != record.Leader || report.Generation < record.Term ||
 		report.Generation > record.Generation || report.Generation <= m.VotedUnder ||
-		heartbeat.Asks <= 0 || heartbeat.Asks > longestPromise {
+		heartbeat.Asks <= 0 || heartbeat.Asks > cluster.LongestFailoverTimeout {
 		return
 	}
 	f.heartbeat, f.heardAt = report, n.now

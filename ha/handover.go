@@ -3,6 +3,7 @@ package ha
 import (
 	"time"
 
+	"github.com/pgbaton/pgbaton/internal/clock/mono"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
@@ -14,6 +15,9 @@ type parting struct {
 	// grace is how long a clean shutdown may take.
 	grace   time.Duration
 	planned bool
+	// stopBy is the guard's deadline, and fenced says that it had to be relied on.
+	stopBy mono.Instant
+	fenced bool
 	// drifted says that the record's voters may lack commits.
 	drifted bool
 }
@@ -114,12 +118,20 @@ func (n *Node) betterHeir(a, b *Report) bool {
 	return a.Replayed > b.Replayed
 }
 
+// leftToTheGuard reports whether the guard has stopped a primary that the
+// agent could not see stop, as when its disk hangs.
+func (n *Node) leftToTheGuard() bool {
+	p := n.lead.ending
+	p.fenced = n.deadline > 0 && n.deadline <= p.stopBy && !n.before(p.stopBy.Add(n.timeout()/2))
+	return p.fenced
+}
+
 // endLeading follows the stop of PostgreSQL.
 func (n *Node) endLeading() Decision {
 	l := n.lead
 	n.lead, n.parting = nil, l.ending
 	n.parting.term, n.parting.drifted = l.record.Term, l.drifted
-	if n.parting.planned && l.record.Mode == cluster.SyncOff {
+	if n.parting.planned && l.record.Mode == cluster.SyncOff && !n.parting.fenced {
 		return Decision{} // the release must say where the WAL ends
 	}
 	return n.resignIfStillNamed()
@@ -141,7 +153,7 @@ func (n *Node) resignIfStillNamed() Decision {
 	}
 	p := n.parting
 	switch {
-	case s.running && !n.paused():
+	case s.running && !n.paused() && !p.fenced:
 		// An earlier run may have asked for a promotion that has yet to happen.
 		return n.run(Stop{}, p.decision("stopping PostgreSQL to hand over"))
 	case n.exit != nil && !n.within(n.timeout(), max(n.exit.at, s.changed.at)):
@@ -158,7 +170,7 @@ func (n *Node) resignIfStillNamed() Decision {
 
 	release := p.release
 	if p.planned && record.Mode == cluster.SyncOff {
-		if s.data.Clean {
+		if s.data.Clean && !p.fenced {
 			release.End = s.data.End.LSN
 		} else if n.exit == nil {
 			release.Successor, release.Patience = n.opts.Name, n.store.settings.PrimaryStartTimeout

@@ -130,7 +130,10 @@ func (n *Node) leadIfLeader() Decision {
 	if l.ending == nil {
 		l.ending = n.reasonToStepDown()
 	}
-	if l.ending != nil && !n.server.running {
+	if l.ending != nil && l.ending.stopBy == 0 {
+		l.ending.stopBy = n.now.Add(l.ending.grace + n.beat())
+	}
+	if l.ending != nil && (!n.server.running || n.leftToTheGuard()) {
 		return n.endLeading()
 	}
 

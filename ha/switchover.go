@@ -22,6 +22,8 @@ type switchover struct {
 }
 
 const (
+	// checkpointWait is how long a switchover waits for its checkpoint.
+	checkpointWait = 10 * time.Second
 	// candidateWait is how long a switchover waits for its candidate to be ready.
 	candidateWait = 5 * time.Second
 	// handoverGrace bounds the outage that a slow shutdown can cause. A primary
@@ -60,7 +62,7 @@ func (n *Node) prepareSwitchover() Decision {
 	}
 	if w.readyAt == 0 {
 		// With little left to write, the shutdown is quick.
-		if !n.checkpointedSince(w.asked.turn) && n.server.checkpointRetry.err == nil {
+		if !n.checkpointedSince(w.asked.turn) && n.server.checkpointRetry.err == nil && n.within(checkpointWait, w.asked.at) {
 			return busy("checkpointing before handing over: %s", w.cause)
 		}
 		w.readyAt = n.now

@@ -73,6 +73,11 @@ func (s *faultSeries) once(ctx context.Context, l *lab.Lab, bound time.Duration)
 	}
 	if s.scenario.rideOut > 0 {
 		sleep(ctx, s.scenario.rideOut)
+		if s.scenario.unaided {
+			resumed, cancel := context.WithTimeout(ctx, bound)
+			_, _ = writes.WaitAck(resumed, time.Now()) // if they never do, the gap shows it
+			cancel()
+		}
 	} else {
 		awaitSuccessor(ctx, writes, primary, bound)
 		// A second writer, or a second pause, needs time to show.

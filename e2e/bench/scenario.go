@@ -24,6 +24,8 @@ type scenario struct {
 	// rideOut, if set, is how long the fault lasts, and the primary must stay.
 	// Otherwise the fault lasts until another node takes writes.
 	rideOut time.Duration
+	// unaided makes the fault last on until writes have resumed.
+	unaided bool
 }
 
 func allScenarios() []scenario {
@@ -49,7 +51,7 @@ func allScenarios() []scenario {
 		{name: "agent-frozen", title: "Primary's agent frozen", target: 2200 * ms, fault: freeze(lab.Agent)},
 		{name: "postgres-frozen", title: "PostgreSQL frozen", target: 10500 * ms, fault: freeze(lab.PostgreSQL)},
 		{name: "etcd-down", title: "All of etcd down for 45 s", target: 200 * ms, fault: stopEtcd, rideOut: 45 * time.Second},
-		{name: "standby-lost", title: "One standby lost", target: 200 * ms, fault: loseStandby, rideOut: 45 * time.Second},
+		{name: "standby-lost", title: "One standby lost", target: 200 * ms, fault: loseStandby, rideOut: 8 * time.Second, unaided: true},
 	})
 }
 

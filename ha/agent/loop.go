@@ -89,6 +89,7 @@ func (a *agent) hear(report *ha.Report) {
 			return
 		}
 	}
+	a.peers.Heard(report.From.Name)
 	a.post(ha.Heard{Report: report})
 }
 

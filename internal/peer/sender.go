@@ -41,6 +41,7 @@ type link struct {
 	stop   context.CancelFunc
 	newest atomic.Pointer[[]byte]
 	wake   chan struct{}
+	redial chan struct{}
 }
 
 // NewSender returns a Sender that asks credential, from any goroutine, before each dial.
@@ -66,6 +67,18 @@ func (s *Sender[M]) Send(to cluster.Address, m *M) {
 	select {
 	case l.wake <- struct{}{}:
 	default:
+	}
+}
+
+// Heard cuts short the wait before the next dial to a member that is evidently back.
+func (s *Sender[M]) Heard(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if l := s.links[name]; l != nil {
+		select {
+		case l.redial <- struct{}{}:
+		default:
+		}
 	}
 }
 
@@ -104,7 +117,7 @@ func (s *Sender[M]) linkTo(to cluster.Address) *link {
 		return old
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	l := &link{to: to, stop: stop, wake: make(chan struct{}, 1)}
+	l := &link{to: to, stop: stop, wake: make(chan struct{}, 1), redial: make(chan struct{}, 1)}
 	if old != nil {
 		old.stop()
 		l.newest.Store(old.newest.Load())
@@ -136,6 +149,7 @@ func (s *Sender[M]) maintain(ctx context.Context, l *link) {
 		select {
 		case <-ctx.Done():
 		case <-firstMessage:
+		case <-l.redial:
 		case <-time.After(wait):
 		}
 		backoff = min(2*backoff, idleBackoff)

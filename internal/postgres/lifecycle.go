@@ -141,6 +141,7 @@ func (s *Server) Stop(ctx context.Context, grace time.Duration) error {
 		_ = r.process.Signal(syscall.SIGKILL)
 		select {
 		case <-r.process.Exited():
+		case <-time.After(lingerPatience): // It may be stuck on its disk.
 		case <-ctx.Done():
 		}
 	}
