@@ -98,8 +98,9 @@ func awaitReload(ctx context.Context, conn *pgx.Conn, revision string, setup pgs
 
 // A sender that is asleep looks for a reload before it next reads a reply.
 const sendersAtRestQuery = `
-SELECT pid, r.application_name, r.state IN ('startup', 'catchup') OR a.wait_event IS NOT DISTINCT FROM 'WalSenderMain'
-FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid) WHERE sync_priority > 0`
+SELECT pid, coalesce(r.application_name, ''), coalesce(r.sync_priority > 0, false),
+       coalesce(r.state, '') NOT IN ('streaming', 'stopping') OR a.wait_event IS NOT DISTINCT FROM 'WalSenderMain'
+FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid)`
 
 // awaitSenders waits until no WAL sender can release a commit by an older list.
 // One that is no longer listed shows when it has reloaded. Nothing shows how
@@ -113,18 +114,20 @@ func (s *Server) awaitSenders(ctx context.Context, conn *pgx.Conn, list string) 
 		var (
 			pid       int
 			name      string
+			votes     bool
 			atRest    bool
 			lingering []int
 		)
 		rows, _ := conn.Query(ctx, sendersAtRestQuery)
-		if _, err := pgx.ForEachRow(rows, []any{&pid, &name, &atRest}, func() error {
+		if _, err := pgx.ForEachRow(rows, []any{&pid, &name, &votes, &atRest}, func() error {
+			listed := slices.ContainsFunc(names, func(entry string) bool { return entry == "*" || strings.EqualFold(entry, name) })
 			rested[pid] = rested[pid] || signalled[pid] && atRest
-			if severalAcks && !signalled[pid] {
+			mustRest := listed && severalAcks && !rested[pid]
+			if mustRest && !signalled[pid] {
 				Signal(pid, syscall.SIGHUP)
 				signalled[pid] = true
 			}
-			if severalAcks && !rested[pid] ||
-				!slices.ContainsFunc(names, func(listed string) bool { return listed == "*" || strings.EqualFold(listed, name) }) {
+			if mustRest || votes && !listed {
 				lingering = append(lingering, pid)
 			}
 			return nil
