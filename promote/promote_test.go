@@ -3,11 +3,14 @@ package promote
 import (
 	"os"
 	"path/filepath"
+	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/pgtest"
+	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/postgres/postgrestest"
 )
 
@@ -121,5 +124,40 @@ func TestDrainThenPromote(t *testing.T) {
 	}
 	if _, err := Drain(b.Ctx, b.Server, detached); err == nil {
 		t.Error("a primary was drained")
+	}
+}
+
+// The startup process can fall asleep just before its receiver's last flush.
+func TestDrainWaitsForWALThatReplayHasNotSeen(t *testing.T) {
+	a := postgrestest.Primary(t)
+	b := a.Standby(t, "b")
+	b.Must(b.Stop(b.Ctx, time.Minute))
+	b.Config.Parameters["wal_retrieve_retry_interval"] = "1min"
+	b.Must(b.Start(b.Ctx, detached, false))
+	b.Await("the end of WAL", func(o pgstate.Observation) bool { return o.State == pgstate.Standby && o.Replay == pgstate.Starved })
+	startup, err := strconv.Atoi(b.SQL(`SELECT pid FROM pg_stat_activity WHERE backend_type = 'startup'`))
+	b.Must(err)
+	b.Must(postgres.Poll(b.Ctx, func() (bool, error) {
+		postgres.Signal(startup, syscall.SIGCONT)
+		time.Sleep(10 * time.Millisecond)
+		postgres.Signal(startup, syscall.SIGSTOP)
+		return b.SQL(`SELECT pg_sleep(0.01); SELECT wait_event FROM pg_stat_activity WHERE backend_type = 'startup'`) ==
+			"RecoveryRetrieveRetryInterval", nil
+	}))
+
+	a.SQL(`CREATE TABLE public.late ()`)
+	flushed := a.AwaitState(pgstate.Primary).Flushed
+	segments, err := filepath.Glob(filepath.Join(a.Dir().WALDir(), "0*"))
+	a.Must(err)
+	for _, segment := range segments {
+		content, err := os.ReadFile(segment)
+		a.Must(err)
+		a.Must(os.WriteFile(filepath.Join(b.Dir().WALDir(), filepath.Base(segment)), content, 0o600))
+	}
+	time.AfterFunc(500*time.Millisecond, func() { postgres.Signal(startup, syscall.SIGCONT) })
+	data, err := Drain(b.Ctx, b.Server, detached)
+	b.Must(err)
+	if data.End.LSN < flushed {
+		t.Errorf("drained to %s, but holds WAL up to %s", data.End, flushed)
 	}
 }

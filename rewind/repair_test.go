@@ -92,7 +92,11 @@ func TestInterruptedRewindIsClonedWithTablespaceAndWALDirectory(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	old.progress = func(cluster.Progress) { cancel() }
+	old.progress = func(progress cluster.Progress) {
+		if progress.Total > 0 {
+			cancel()
+		}
+	}
 	if err := old.Rewind(ctx, leader.upstream(), leader.source(), verdict.Fork); !errors.Is(err, context.Canceled) {
 		t.Fatalf("cancelled rewind: %v", err)
 	}
