@@ -37,14 +37,18 @@ func (r *Repairer) Clone(ctx context.Context, from pgstate.Upstream, afterFailed
 	if err != nil {
 		return fmt.Errorf("cannot clone %s: %w", from.Name, err)
 	}
+	keys, err := readKeys(r.dir.Path())
+	if err != nil {
+		return fmt.Errorf("cannot read this node's keys and certificates: %w", err)
+	}
 	defer r.tendInBackground(ctx)
 
-	err = r.cloneBeside(ctx, from, layout, old)
+	err = r.cloneBeside(ctx, from, layout, old, keys)
 	if errors.Is(err, errNoRoom) && old.Condition != pgstate.Empty {
 		if refusal := r.makeRoom(ctx, from, old, afterFailedRewind); refusal != nil {
 			err = fmt.Errorf("%w; %w", err, refusal)
 		} else {
-			err = r.cloneBeside(ctx, from, layout, pgstate.Data{})
+			err = r.cloneBeside(ctx, from, layout, pgstate.Data{}, keys)
 		}
 	}
 	if err != nil {
@@ -77,12 +81,15 @@ func (r *Repairer) makeRoom(ctx context.Context, from pgstate.Upstream, old pgst
 	return r.dir.Remove()
 }
 
-func (r *Repairer) cloneBeside(ctx context.Context, from pgstate.Upstream, layout layout, old pgstate.Data) error {
+func (r *Repairer) cloneBeside(ctx context.Context, from pgstate.Upstream, layout layout, old pgstate.Data, keys ownFiles) error {
 	return r.dir.Replace(ctx, layout.links, func(emptyDir string, staged datadir.Links) error {
 		if err := r.baseBackup(ctx, from, layout, emptyDir, staged); err != nil {
 			return err
 		}
 		if err := durable.WriteFile(filepath.Join(emptyDir, datadir.StandbySignal), nil, 0o600); err != nil {
+			return err
+		}
+		if err := keys.add(emptyDir); err != nil {
 			return err
 		}
 		history, err := datadir.NewestHistory(filepath.Join(emptyDir, "pg_wal"))

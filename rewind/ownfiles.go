@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/pgbaton/pgbaton/internal/durable"
 )
 
 // maxOwnFileSize tells configuration from a log that is kept in the data directory.
@@ -47,6 +50,27 @@ func readOwnFiles(dataDir string) (ownFiles, error) {
 		files[name] = ownFile{content, info.Mode().Perm()}
 	}
 	return files, errors.Join(topErr, includedErr)
+}
+
+// keyExtensions mark the own files that a clone must carry over, being this host's alone.
+var keyExtensions = []string{".crt", ".key", ".pem", ".crl", ".keytab"}
+
+func readKeys(dataDir string) (ownFiles, error) {
+	own, err := readOwnFiles(dataDir)
+	maps.DeleteFunc(own, func(name string, file ownFile) bool {
+		// An interrupted rewind leaves files empty.
+		return filepath.Dir(name) != "." || len(file.content) == 0 || !slices.Contains(keyExtensions, filepath.Ext(name))
+	})
+	return own, err
+}
+
+// add writes these files into a directory, durably, and leaves its others alone.
+func (own ownFiles) add(dataDir string) (err error) {
+	for name, file := range own {
+		path := filepath.Join(dataDir, name)
+		err = errors.Join(err, os.RemoveAll(path), durable.WriteFile(path, file.content, file.mode))
+	}
+	return err
 }
 
 // restore makes these the directory's only such files. It does not sync them.

@@ -88,6 +88,9 @@ func TestInterruptedRewindIsClonedWithTablespaceAndWALDirectory(t *testing.T) {
 	old := leader.newStandby("--waldir="+t.TempDir(), "--tablespace-mapping="+space+"="+t.TempDir())
 	old.cfg.BasebackupArgs = []string{"--no-sync"}
 	diverge(old, old)
+	key := filepath.Join(old.dir.Path(), "server.key")
+	must(t, os.WriteFile(key, []byte("its own"), 0o600))
+	must(t, os.WriteFile(filepath.Join(leader.dir.Path(), "server.key"), []byte("the leader's"), 0o600))
 	before, verdict := old.expect(Rewind, leader.source())
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -109,6 +112,9 @@ func TestInterruptedRewindIsClonedWithTablespaceAndWALDirectory(t *testing.T) {
 	must(t, old.Clone(t.Context(), leader.upstream(), true))
 	if after, _ := old.expect(Follow, leader.source()); after.ID == before.ID || !after.HasOld {
 		t.Errorf("before %+v, after %+v", before, after)
+	}
+	if content, err := os.ReadFile(key); string(content) != "its own" {
+		t.Errorf("the node's key is %q after the clone: %v", content, err)
 	}
 	kept, _ := filepath.Glob(filepath.Join(old.dir.StateDir(), "old/pg_tblspc/*/PG_*"))
 	must(t, old.DiscardOld(t.Context()))

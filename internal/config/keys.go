@@ -19,8 +19,9 @@ type keySet struct {
 }
 
 const (
-	roleOptions = "sslmode sslcert sslkey sslpassword sslrootcert sslcrl sslcrldir gssencmode channel_binding sslnegotiation"
-	otherStores = "etcd consul zookeeper exhibitor kubernetes raft"
+	openRoleOptions = "sslmode sslcert sslkey sslrootcert sslcrl sslcrldir gssencmode channel_binding sslnegotiation"
+	roleOptions     = openRoleOptions + " sslpassword"
+	otherStores     = "etcd consul zookeeper exhibitor kubernetes raft"
 
 	dynamicUsed = "ttl loop_wait retry_timeout maximum_lag_on_failover primary_start_timeout master_start_timeout " +
 		"synchronous_mode synchronous_mode_strict synchronous_node_count pause member_slots_ttl " +
@@ -70,9 +71,10 @@ var sections = map[string]keySet{
 	"postgresql": {
 		used: "name " + postgresHost + " " + postgresUsed, ignored: "use_slots " + postgresIgnored, refused: postgresRefused,
 	},
-	"postgresql.authentication":             {used: "superuser replication rewind"},
-	"postgresql.authentication.superuser":   {used: "username password " + roleOptions},
-	"postgresql.authentication.replication": {used: "username password " + roleOptions},
+	"postgresql.authentication":           {used: "superuser replication rewind"},
+	"postgresql.authentication.superuser": {used: "username password " + roleOptions},
+	// PostgreSQL logs primary_conninfo, where a key's passphrase would have to go.
+	"postgresql.authentication.replication": {used: "username password " + openRoleOptions, refused: "sslpassword"},
 	"postgresql.authentication.rewind":      {used: "username password " + roleOptions},
 	dynamicSection:                          {used: "postgresql " + dynamicUsed, ignored: dynamicIgnored, refused: dynamicRefused},
 	dynamicSection + ".postgresql": {
