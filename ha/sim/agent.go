@@ -180,13 +180,18 @@ func (a *agent) save(memory ha.Memory) {
 func (a *agent) checkpoint() {
 	a.begin(&a.underWay.checkpoint, "checkpoint")
 	s := a.host.server
-	if s.answers() {
-		s.reloadCheckpointer()
+	var reloaded standbyList
+	if s != nil {
+		reloaded = s.list
 	}
 	a.whenDiskMoves(a.w.between(50*ms, 600*ms), func() {
 		if !s.answers() || !s.checkpoint() {
 			a.end(&a.underWay.checkpoint, ha.Checkpointed{Err: errNotRunning})
 			return
+		}
+		// Only a reload from before the request is sure to have been obeyed.
+		if s.list == reloaded {
+			s.reloadCheckpointer()
 		}
 		a.end(&a.underWay.checkpoint, ha.Checkpointed{})
 	})

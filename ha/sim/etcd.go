@@ -104,7 +104,7 @@ func (e *etcd) apply(by *host, write cluster.Write) bool {
 	}
 	if write.Kind == cluster.Lead || write.Kind == cluster.Resign {
 		k.Record, k.SyncEdited, k.Version.Record, k.Version.Sync = write.Record, false, revision, revision
-		e.w.noteRecord(by, write.Record)
+		e.w.noteRecord(write.Record)
 	}
 	if e.w.story != nil {
 		e.w.tell(happened, "etcd: %s", describeWrite(by, write))

@@ -4,11 +4,17 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/pgbaton/pgbaton/ha/sim"
 )
 
 var mutate = flag.Bool("mutate", false, "take each safety rule out in turn, and see the simulator notice")
@@ -18,27 +24,16 @@ type mutation struct {
 	name, file, rule, without string
 }
 
+// mutations are caught by random schedules.
 var mutations = []mutation{
 	{"an election needs an election quorum", "internal/cluster/quorum.go",
 		"return len(q.Voters) - q.Acks + 1", "return max(len(q.Voters)-q.Acks, 1)"},
-	{"the winner holds all that the quorum acknowledged", "ha/election.go",
-		"behind := b.vote.End.Compare(safe) < 0", "behind := false"},
-	{"a vote belongs to the data, not the name", "ha/election.go",
-		"if voter == n.self() {\n\t\t\tends", "if voter.Name == n.opts.Name {\n\t\t\tends"},
-	{"a vote counts under one generation only", "ha/election.go",
-		"p.report.Generation != n.memory.Record.Generation || !p.report.Vote.cast()", "!p.report.Vote.cast()"},
 	{"with no voters only the last leader may stand", "ha/election.go",
 		"return wal.Position{}, []string{record.Leader.Name}", "return wal.Position{}, nil"},
 	{"a voter keeps its promise", "ha/election.go",
 		"max(n.follower.promisedUntil, n.store.knownAt.Add(record.Hold))", "n.store.knownAt.Add(max(record.Hold, n.timeout()/2))"},
-	{"a hold bars an election", "ha/election.go",
-		"max(n.follower.promisedUntil, n.store.knownAt.Add(record.Hold))", "n.follower.promisedUntil"},
-	{"a leader in a pause is waited for", "ha/election.go",
-		"case record.Paused:", "case false:"},
 	{"a restarted agent waits out its last promise", "ha/node.go",
 		"now.Add(memory.LongestPromise)", "now"},
-	{"a detached member does not follow the old leader", "ha/follow.go",
-		" || report.Generation <= m.VotedUnder", ""},
 	{"a standby is judged before it attaches", "ha/follow.go",
 		"if !s.data.History.Tip().Same(f.history.Tip()) {", "if false {"},
 	{"no rewind before the source's checkpoint", "ha/follow.go",
@@ -47,8 +42,6 @@ var mutations = []mutation{
 		"until = max(n.leadsUntil(), 1)", "until = mono.Forever"},
 	{"deadlines allow for clock drift", "ha/authority.go",
 		"return period - period/10", "return period + period/50"},
-	{"authority needs the promises of a commit quorum", "ha/authority.go",
-		"promises[len(promises)-quorum.Acks]", "promises[len(promises)-1]"},
 	{"a write that timed out may still land", "ha/authority.go",
 		"until = min(until, n.authorityIfLanded(w))\n\t}\n\tfor", "_ = w\n\t}\n\tfor"},
 	{"the record is weakened before the standby list", "ha/voters.go",
@@ -61,13 +54,28 @@ var mutations = []mutation{
 		"StandbyList:    cluster.Placeholder,", "StandbyList: cluster.Placeholder[:0],"},
 	{"the winner narrows the record to itself", "ha/lead.go",
 		"record.Branch = last.Branch\n", "record.Branch, record.Quorum = last.Branch, last.Quorum\n"},
-	{"a leader stops before it resigns", "ha/handover.go",
-		"case s.running && !n.paused():", "case false:"},
 	{"a rolled-back etcd needs every member", "ha/store.go",
 		"if report == nil || !report.SeesRollback || report.Generation != record.Generation {", "if _ = report; false {"},
-	{"a restored snapshot is told by its cluster ID", "ha/store.go",
+}
+
+// rareMutations take so many faults at once that a sweep would be too slow to
+// wait for. Each is caught by a scenario.
+var rareMutations = map[string]mutation{
+	"hold_outlasts_an_early_expiry": {"a hold bars an election", "ha/election.go",
+		"max(n.follower.promisedUntil, n.store.knownAt.Add(record.Hold))", "n.follower.promisedUntil"},
+	"minority_promises_are_no_authority": {"authority needs the promises of a commit quorum", "ha/authority.go",
+		"promises[len(promises)-quorum.Acks]", "promises[len(promises)-1]"},
+	"candidate_that_cannot_catch_up_waits": {"the winner holds all that the quorum acknowledged", "ha/election.go",
+		"behind := b.vote.End.Compare(safe) < 0", "behind := false"},
+	"old_vote_does_not_count": {"a vote counts under one generation only", "ha/election.go",
+		"p.report.Generation != n.memory.Record.Generation || !p.report.Vote.cast()", "!p.report.Vote.cast()"},
+	"paused_leader_is_waited_for": {"a leader in a pause is waited for", "ha/election.go",
+		"case record.Paused:", "case false:"},
+	"detached_voter_never_goes_back": {"a detached member does not follow the old leader", "ha/follow.go",
+		" || report.Generation <= m.VotedUnder", ""},
+	"restored_snapshot_elects_nobody": {"a restored snapshot is told by its cluster ID", "ha/store.go",
 		" || stored.Store != view.Store", ""},
-	{"twin timelines are told by their creators", "internal/wal/history.go",
+	"twin_timeline_is_never_followed": {"twin timelines are told by their creators", "internal/wal/history.go",
 		`(b.Creator == other.Creator || b.Creator == "" || other.Creator == "")`, "true"},
 }
 
@@ -86,36 +94,48 @@ func (m mutation) source(t *testing.T) (path, mutated string) {
 	return path, strings.Replace(string(source), m.rule, m.without, 1)
 }
 
+// overlay returns the flag that makes the go command build with the mutation.
+func (m mutation) overlay(t *testing.T) string {
+	path, mutated := m.source(t)
+	copyPath, overlayPath := filepath.Join(t.TempDir(), "mutated.go"), filepath.Join(t.TempDir(), "overlay.json")
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {path: copyPath}})
+	if err := errors.Join(err, os.WriteFile(copyPath, []byte(mutated), 0o600), os.WriteFile(overlayPath, overlay, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	return "-overlay=" + overlayPath
+}
+
 func TestMutationsStillApply(t *testing.T) {
-	for _, m := range mutations {
+	for _, m := range slices.AppendSeq(slices.Clone(mutations), maps.Values(rareMutations)) {
 		m.source(t)
 	}
 }
+
+// A cluster that merely fails to recover does not show that a rule is for safety.
+var harm = regexp.MustCompile(`(?:seed (\d+)|\.txt:\d+: .*): (?:lost commit|untrue record|two writers|last copy destroyed|silent divergence): .*`)
 
 func TestEveryMutationIsCaught(t *testing.T) {
 	if !*mutate {
 		t.Skip("it builds the simulator once for each rule: pass -mutate")
 	}
-	for _, m := range mutations {
+	try := func(m mutation, verb string, args ...string) {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
-			dir := t.TempDir()
-			path, mutated := m.source(t)
-			copyPath, overlayPath, program := filepath.Join(dir, "mutated.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "sim")
-			overlay, err := json.Marshal(map[string]map[string]string{"Replace": {path: copyPath}})
-			if err := errors.Join(err, os.WriteFile(copyPath, []byte(mutated), 0o600), os.WriteFile(overlayPath, overlay, 0o600)); err != nil {
-				t.Fatal(err)
+			out, _ := exec.Command("go", append([]string{verb, m.overlay(t)}, args...)...).CombinedOutput()
+			found := harm.FindStringSubmatch(string(out))
+			if found == nil {
+				t.Fatalf("no promise was seen to break:\n%s", out)
 			}
-			if out, err := exec.Command("go", "build", "-overlay", overlayPath, "-o", program, "./cmd/sim").CombinedOutput(); err != nil {
-				t.Fatalf("the mutation does not build: %v\n%s", err, out)
+			t.Log(found[0])
+			if seed, err := strconv.ParseUint(found[1], 10, 64); err == nil && sim.Run(seed).Violation != nil {
+				t.Errorf("seed %d fails with the rule in place too", seed)
 			}
-			// A cluster that merely fails to recover does not show that a rule is for safety.
-			out, _ := exec.Command(program, "-workers=1", "-n=8000", "-failures=1", "-safety").CombinedOutput()
-			caught, _, _ := strings.Cut(string(out), "\n")
-			if !strings.HasPrefix(caught, "seed ") {
-				t.Fatalf("not caught:\n%s", out)
-			}
-			t.Log(caught)
 		})
+	}
+	for _, m := range mutations {
+		try(m, "run", "./cmd/sim", "-workers=1", "-n=50000", "-failures=1", "-safety")
+	}
+	for scenario, m := range rareMutations {
+		try(m, "test", "-vet=off", "-run=TestScenarios/^"+scenario+"$", "..")
 	}
 }

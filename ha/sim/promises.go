@@ -15,9 +15,9 @@ type Violation struct {
 
 func (v *Violation) Error() string { return string(v.Kind) + ": " + v.Detail }
 
-// Unsafe reports whether data was harmed or a second writer ran.
+// Unsafe reports whether data was harmed or put at risk, or a second writer ran.
 func (v *Violation) Unsafe() bool {
-	return v.Kind == lostCommit || v.Kind == twoWriters || v.Kind == lastCopy || v.Kind == divergence
+	return v.Kind == lostCommit || v.Kind == untrueRecord || v.Kind == twoWriters || v.Kind == lastCopy || v.Kind == divergence
 }
 
 // A Kind says which promise was broken.
@@ -26,6 +26,7 @@ type Kind string
 const (
 	lostCommit       Kind = "lost commit"
 	twoWriters       Kind = "two writers"
+	untrueRecord     Kind = "untrue record"
 	lastCopy         Kind = "last copy destroyed"
 	divergence       Kind = "silent divergence"
 	needlessFailover Kind = "needless failover"
@@ -57,7 +58,7 @@ type audit struct {
 }
 
 func (w *world) violate(kind Kind, format string, args ...any) {
-	if w.audit.violation == nil {
+	if !w.audit.over() {
 		w.audit.violation = &Violation{kind, fmt.Sprintf(format, args...)}
 		w.tell(injected, "VIOLATION: %v", w.audit.violation)
 	}
@@ -70,13 +71,10 @@ func (w *world) excuse(limit string) {
 	w.audit.limit = limit
 }
 
-func (w *world) noteRecord(by *host, record *cluster.Record) {
+func (w *world) noteRecord(record *cluster.Record) {
 	last := w.audit.record
 	w.audit.async = w.audit.async || record.Mode == cluster.SyncOff
-	if w.audit.record = record; last == nil || last.SystemID == record.SystemID {
-		return
-	}
-	if by.memory.Record == nil {
+	if w.audit.record = record; last != nil && last.SystemID != record.SystemID && record.Generation == 1 {
 		// Nothing tells this from the first start of a new cluster.
 		w.excuse("a node that knew nothing of the cluster found etcd blank too")
 	}
@@ -98,6 +96,7 @@ func (w *world) acknowledge(s *server, commit *record) {
 func (w *world) check() {
 	a, keys := &w.audit, &w.etcd.keys
 	a.async = a.async || keys.Settings.Mode == cluster.SyncOff
+	w.checkRecord()
 	var writer *server
 	for _, h := range w.hosts {
 		s := h.server
@@ -128,6 +127,29 @@ func (w *world) check() {
 	if r := keys.Record; a.async && keys.Settings.Mode != cluster.SyncOff && writer.host.routedWrites() &&
 		r != nil && r.Mode != cluster.SyncOff && r.Store == w.etcd.id && r.Leader.DataID == writer.data.id {
 		a.async = false
+	}
+}
+
+// checkRecord holds etcd's record to what it claims, since the next election
+// will go by it. Data that has been lost counts as holding everything: it cannot vote.
+func (w *world) checkRecord() {
+	a := &w.audit
+	record := w.etcd.keys.Record
+	if a.async || record == nil || record != a.record || record.Store != w.etcd.id {
+		return
+	}
+	holds := func(v cluster.Voter) bool {
+		d := w.host(v.Name).data
+		return d == nil || d.id != v.DataID || d.broken || d.tip.holds(a.owed)
+	}
+	holders := 0
+	for _, voter := range record.Quorum.Voters {
+		if holds(voter) {
+			holders++
+		}
+	}
+	if holders < record.Quorum.Acks || !holds(record.Leader) {
+		w.violate(untrueRecord, "the commit at %s is not on %s and %v", a.owed, record.Leader.Name, record.Quorum)
 	}
 }
 
