@@ -188,6 +188,9 @@ const mostRealignments = 5
 func (n *Node) rejoin() Decision {
 	f, record := &n.follower, n.memory.Record
 	leader := record.Leader.Name
+	if heartbeat := f.heartbeat.Heartbeat; !heartbeat.Writable && !heartbeat.Listed && n.within(n.beat(), n.store.knownAt) {
+		return busy("waiting for %s to take writes before I add to its load", leader)
+	}
 	verdict := n.judge()
 	if verdict.Way == rewind.Follow {
 		n.fits()
