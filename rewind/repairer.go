@@ -33,7 +33,7 @@ type Repairer struct {
 	progress func(cluster.Progress)
 	log      hclog.Logger
 
-	tending sync.Mutex
+	tending, savingLeftovers sync.Mutex
 }
 
 // New returns a Repairer.

@@ -80,10 +80,12 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 		err = a.server.Bootstrap(ctx, a.local.Bootstrap)
 	case ha.Start:
 		err = a.server.Start(ctx, job.Setup, job.AsPrimary)
+		a.archiveIfFollowing(job.Setup)
 	case ha.Configure:
 		ctx, cancel := context.WithTimeout(ctx, configureTimeout)
 		defer cancel()
 		err = a.server.Configure(ctx, job.Setup)
+		a.archiveIfFollowing(job.Setup)
 	case ha.Trim:
 		err = a.repairer.Trim(ctx, job.After, job.History)
 	case ha.Rewind:
@@ -94,6 +96,13 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 		err = a.repairer.DiscardOld(ctx)
 	}
 	return data, err
+}
+
+// archiveIfFollowing relies on a standby getting an upstream only if its WAL fits that server's.
+func (a *agent) archiveIfFollowing(setup pgstate.Setup) {
+	if setup.Upstream.Name != "" {
+		a.repairer.ArchiveLeftovers(a.ctx)
+	}
 }
 
 func (a *agent) inspect(ctx context.Context) (pgstate.Data, error) {
