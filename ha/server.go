@@ -133,7 +133,9 @@ func (n *Node) noteExit(seen *pgstate.Observation) {
 	s := &n.server
 	_, asked := s.job.(Stop)
 	killedInService := n.lead != nil && n.lead.confirmed && !seen.ChildCrashed
-	if asked || killedInService || n.now.Sub(s.startedAt) > stableUptime {
+	// A failed promotion counts whoever stopped the server, or it would be tried again without a pause.
+	unpromoted := n.lead != nil && n.lead.servingTurn == 0
+	if asked && !unpromoted || killedInService || n.now.Sub(s.startedAt) > stableUptime {
 		return
 	}
 	if seen.ChildCrashed {

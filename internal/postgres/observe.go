@@ -45,7 +45,15 @@ func (s *Server) Observe(ctx context.Context) pgstate.Observation {
 	o := s.observe(ctx)
 	o.Senders = slices.Clone(o.Senders)
 	o.DataLost = s.dir.Lost()
+	if o.State == pgstate.Stopped && o.Detail != "" && s.walVolumeIsFull() {
+		o.Detail += "; the WAL volume has no space for another segment"
+	}
 	return o
+}
+
+func (s *Server) walVolumeIsFull() bool {
+	free, err := s.dir.FreeWALSpace()
+	return err == nil && free < s.dir.SegmentSize()
 }
 
 func (s *Server) observe(ctx context.Context) pgstate.Observation {
