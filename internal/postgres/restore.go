@@ -17,7 +17,13 @@ import (
 // prefix lets the shell be told to report an ordinary failure instead.
 const interruptPrefix = "trap 'exit 1' USR1; ("
 
-func interruptible(command string) string { return interruptPrefix + " " + command + "\n); exit $?" }
+// A standby follows the newest timeline that it finds a history file for, and
+// anybody may have left one in the archive. So it gets them only by streaming.
+const noHistory = " case %f in *.history) exit 1;; esac; "
+
+func interruptible(command string) string {
+	return interruptPrefix + noHistory + command + "\n); exit $?"
+}
 
 // InterruptRestore makes the restore_command that the given startup process is
 // running fail. It reports false if the command was not configured by this
