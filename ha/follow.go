@@ -150,7 +150,8 @@ func (n *Node) checkFit() Decision {
 		}
 		return n.run(Stop{handoverGrace}, busy("stopping PostgreSQL to fit it to %s: %s", leader, reason))
 	}
-	if !s.data.History.Tip().Same(f.history.Tip()) {
+	// Only an earlier verdict spares it this one: a standby past the fork can fetch the history file too.
+	if !n.memory.Lineage.Tip().Same(f.history.Tip()) {
 		if s.seen.State == pgstate.Starting {
 			return stop("it is still recovering, so the end of its WAL cannot be seen")
 		}

@@ -35,7 +35,7 @@ var mutations = []mutation{
 	{"a restarted agent waits out its last promise", "ha/node.go",
 		"now.Add(memory.LongestPromise)", "now"},
 	{"a standby is judged before it attaches", "ha/follow.go",
-		"if !s.data.History.Tip().Same(f.history.Tip()) {", "if false {"},
+		"if !n.memory.Lineage.Tip().Same(f.history.Tip()) {", "if false {"},
 	{"no rewind before the source's checkpoint", "ha/follow.go",
 		"Checkpointed: f.heartbeat.Heartbeat.Checkpointed", "Checkpointed: true"},
 	{"a primary has a deadline", "ha/authority.go",

@@ -23,6 +23,8 @@ type server struct {
 	// reign orders primaries by when they became one.
 	reign       uint64
 	suspendedAt mono.Instant
+	// async says that it last took writes with synchronous_mode off.
+	async bool
 	// stopping turns clients away while WAL senders finish.
 	stopping bool
 	// sessions says that clients have got in. They stay, whatever the setup says later.

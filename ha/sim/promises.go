@@ -72,6 +72,9 @@ func (w *world) excuse(limit string) {
 }
 
 func (w *world) noteRecord(record *cluster.Record) {
+	if record.Store != w.etcd.id {
+		return // meant for the etcd that this one was restored from
+	}
 	last := w.audit.record
 	w.audit.async = w.audit.async || record.Mode == cluster.SyncOff
 	if w.audit.record = record; last != nil && last.SystemID != record.SystemID && record.Generation == 1 {
@@ -84,7 +87,7 @@ func (w *world) noteRecord(record *cluster.Record) {
 func (w *world) acknowledge(s *server, commit *record) {
 	a := &w.audit
 	switch {
-	case a.owed.holds(commit):
+	case a.owed.holds(commit), s.async && s.reign < a.reign:
 	case commit.holds(a.owed), a.async:
 		a.owed = commit
 	default:
@@ -110,6 +113,7 @@ func (w *world) check() {
 		case s.reign < a.reign:
 			w.violate(twoWriters, "%s takes writes again after its successor did", h)
 		}
+		s.async = a.async
 		a.furthest = max(a.furthest, s.data.tip.end)
 		if writer = s; s.reign > a.reign {
 			a.reign = s.reign

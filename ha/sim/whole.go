@@ -115,7 +115,8 @@ func (w *world) stranded() bool {
 	}
 	mayLead := func(h *host) bool {
 		d := h.data
-		return d != nil && !d.broken && d.needs == nil && h.tags.FailoverPriority > 0 && d.tip.timeline.history.Tip().Same(record.Branch) &&
+		return d != nil && !d.broken && d.needs == nil && h.tags.FailoverPriority > 0 &&
+			d.tip.timeline.id() == record.Branch.Timeline && d.tip.timeline.creator == record.Branch.Creator &&
 			(record.Mode != cluster.SyncOff || d.tip.end.Behind(w.audit.furthest) <= w.etcd.keys.Settings.MaximumLagOnFailover)
 	}
 	switch {
