@@ -41,21 +41,26 @@ type attempt struct {
 }
 
 func (e Viewed) applyTo(n *Node) {
-	s := &n.store
+	s, stored := &n.store, e.View.Record
+	restored := s.view != nil && s.view.Store != e.View.Store
 	s.view, s.settings, s.refreshRetry.err = e.View, e.View.Settings, nil
-	n.adopt(e.View.Record)
+	// A record meant for another etcd counts for nothing. A write can match a
+	// snapshot and land there, although its leader has long been succeeded.
+	native := stored != nil && stored.Store == e.View.Store
+	if native || n.memory.Record == nil {
+		n.adopt(stored)
+	}
 	n.meetMembers()
 	w := s.write
-	if w == nil || w.Base == e.View.Version {
+	if w == nil || w.Base == e.View.Version && !restored {
 		return
 	}
 	s.write, s.writeRetry = nil, retry{}
 	if w.Kind != cluster.Lead {
 		return
 	}
-	stored := e.View.Record
 	switch {
-	case stored != nil && stored.Writer == n.opts.Run && stored.Generation == w.Record.Generation:
+	case native && stored.Writer == n.opts.Run && stored.Generation == w.Record.Generation:
 		s.refreshed = moment{n.turn, n.now}
 		n.landed(w)
 	case n.lead != nil && n.etcdIsBehind():
