@@ -59,7 +59,8 @@ func drawEpisode(random *rand.Rand, kinds []kind, timeout time.Duration) (e epis
 func (c *cluster) torment(ctx context.Context, random *rand.Rand, faults int) error {
 	timeout := 2 * time.Second
 	if c.options.mode == "off" {
-		timeout = (asyncTTL + 2) * time.Second
+		// A new etcd leader starts every lease afresh.
+		timeout = (asyncTTL + 10) * time.Second
 	}
 	began := time.Now()
 	for len(c.faults) < faults && (c.options.duration == 0 || time.Since(began) < c.options.duration) {
