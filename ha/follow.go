@@ -201,7 +201,7 @@ func (n *Node) rejoin() Decision {
 	switch {
 	case verdict.Way == rewind.Wait:
 		return busy("waiting to rejoin %s: %s", leader, verdict.Reason)
-	case record.Quorum.Has(n.self()):
+	case record.Quorum.Lists(n.opts.Name): // even under other data: PostgreSQL counts acknowledgements by name
 		return busy("waiting to be dropped from the voters before my data is changed: %s", verdict.Reason)
 	case !n.within(n.timeout(), f.heardAt):
 		return troubled("waiting for %s: I need it to rejoin, but do not hear from its agent", leader)

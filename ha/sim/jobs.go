@@ -281,7 +281,8 @@ func (j *job) rewind(d *directory, spec ha.Rewind) {
 	if !began {
 		return
 	}
-	if source := j.w.host(spec.From.Name).data; source.checkpointed.id() < spec.Source.History.Tip().Timeline {
+	if source := j.w.host(spec.From.Name).data; source.checkpointed != source.tip.timeline &&
+		source.id == spec.Source.History.Tip().Creator && source.tip.timeline.id() == spec.Source.History.Tip().Timeline {
 		j.w.violate(divergence, "%s runs pg_rewind before the first checkpoint of %s", j.host, spec.From.Name)
 	}
 	d.broken = true

@@ -323,7 +323,7 @@ func (w *world) becomeWhole() bool {
 		case !w.rough && w.stranded():
 			w.runUntil(5*time.Second, nil)
 			if w.stranded() {
-				w.excuse("the only provable holder of every commit lost its disk")
+				w.excuse("the last leader lost its disk, and no node that may lead provably holds every commit")
 			}
 		case w.now >= end:
 			w.violate(notWhole, "%s", w.explainFlaw())

@@ -115,7 +115,9 @@ func (w *world) stranded() bool {
 	}
 	mayLead := func(h *host) bool {
 		d := h.data
-		return d != nil && !d.broken && d.needs == nil && h.tags.FailoverPriority > 0 &&
+		recycledPast := func(other *host) bool { return other.data != nil && other.data.oldest > d.tip.end }
+		return d != nil && (d.tip.holds(w.audit.owed) || !slices.ContainsFunc(w.hosts, recycledPast)) &&
+			!d.broken && d.needs == nil && h.tags.FailoverPriority > 0 &&
 			d.tip.timeline.id() == record.Branch.Timeline && d.tip.timeline.creator == record.Branch.Creator &&
 			(record.Mode != cluster.SyncOff || d.tip.end.Behind(w.audit.furthest) <= w.etcd.keys.Settings.MaximumLagOnFailover)
 	}
