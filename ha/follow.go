@@ -171,7 +171,7 @@ func (n *Node) fits() {
 	f := &n.follower
 	f.following, n.memory.Lineage = n.term(), f.history
 	f.realignments, f.cannotRewind = 0, nil
-	f.needsRepair = f.needsRepair && f.step != 0
+	f.needsRepair = f.needsRepair && f.stuck
 }
 
 func (n *Node) judge() rewind.Verdict {

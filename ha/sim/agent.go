@@ -172,7 +172,10 @@ func (a *agent) save(memory ha.Memory) {
 			a.end(&a.underWay.save, ha.Saved{Err: errDiskFull})
 			return
 		}
-		a.host.memory = memory
+		if a.host.memory = memory; a.w.mishap(60) {
+			a.end(&a.underWay.save, ha.Saved{Err: errBadLuck}) // though it is on disk
+			return
+		}
 		a.end(&a.underWay.save, ha.Saved{})
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
@@ -61,6 +62,14 @@ var faults = []fault{
 		h.ask(ha.ExitAsked{KeepPostgres: true})
 		return nil
 	}},
+	{"tag-out", 1, 1, func(_ *world, h, _ *host) func() {
+		if h.tags == (cluster.Tags{}) {
+			return nil
+		}
+		tags := h.tags
+		h.retag(cluster.Tags{})
+		return func() { h.retag(tags) }
+	}},
 	// Killing the guard has the same effect.
 	{"kill-postgres", 1, 8, func(w *world, h, _ *host) func() {
 		w.perhapsTear(h)
@@ -101,6 +110,14 @@ var faults = []fault{
 	{"boot-unmounted", 1, 1, bootUnmounted},
 	{"empty-data", 1, 1, func(_ *world, h, _ *host) func() {
 		h.emptyData()
+		return nil
+	}},
+	{"corrupt-data", 1, 1, func(w *world, h, _ *host) func() {
+		if h.data != nil {
+			h.killServer(true)
+			h.data.corrupt = true
+			w.audit.excuseWipe(w)
+		}
 		return nil
 	}},
 	{"recycle-wal", 1, 2, func(_ *world, h, _ *host) func() {
@@ -277,6 +294,12 @@ func (w *world) perhapsTear(dying *host) {
 			s.tear()
 		}
 	}
+}
+
+// retag edits the host's own file, which only a new run of the agent reads.
+func (h *host) retag(tags cluster.Tags) {
+	h.tags = tags
+	h.ask(ha.ExitAsked{KeepPostgres: true})
 }
 
 func (h *host) ask(event ha.Event) {

@@ -58,6 +58,13 @@ func (j *job) then(d time.Duration, stage func()) {
 
 func (j *job) end(err error) {
 	j.ended, j.agent.job = true, nil
+	switch j.Job.(type) {
+	case ha.Bootstrap, ha.Rewind, ha.Clone:
+	default:
+		if err == nil && j.w.mishap(60) {
+			err, j.data = errBadLuck, pgstate.Data{} // though the work was done
+		}
+	}
 	if err != nil {
 		j.w.tell(happened, "%s: %T fails: %v", j.host, j.Job, err)
 	}
@@ -269,7 +276,7 @@ func (j *job) rewind(d *directory, spec ha.Rewind) {
 			return
 		}
 		*d = directory{
-			id: d.id, systemID: d.systemID, old: d.old, standby: true, oldest: source.oldest,
+			id: d.id, systemID: d.systemID, old: d.old, corrupt: d.corrupt, standby: true, oldest: source.oldest,
 			tip: source.tip, applied: fork, needs: source.tip, newest: source.newest, checkpointed: source.checkpointed,
 		}
 		// The source may have been writing while its WAL was copied.

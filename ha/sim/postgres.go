@@ -93,7 +93,7 @@ func (h *host) startServer(setup pgstate.Setup, asPrimary bool) {
 	h.enforceDeadline()
 	w.after(recovery, &s.process, func() {
 		switch {
-		case h.diskFull > 0 && asPrimary, !asPrimary && !d.applied.seemsIn(d.newest.history):
+		case d.corrupt, h.diskFull > 0 && asPrimary, !asPrimary && !d.applied.seemsIn(d.newest.history):
 			h.killServer(true)
 		case asPrimary:
 			s.becomePrimary(d.tip.timeline)

@@ -144,7 +144,7 @@ func (w *world) checkRecord() {
 	}
 	holds := func(v cluster.Voter) bool {
 		d := w.host(v.Name).data
-		return d == nil || d.id != v.DataID || d.broken || d.tip.holds(a.owed)
+		return !d.usable() || d.id != v.DataID || d.tip.holds(a.owed)
 	}
 	holders := 0
 	for _, voter := range record.Quorum.Voters {
@@ -178,7 +178,7 @@ func (w *world) bestCopy() *record {
 	for _, h := range w.hosts {
 		for _, d := range [...]*directory{h.data, h.unmounted} {
 			for ; d != nil; d = d.old {
-				if held := d.tip.common(w.audit.owed).lastCommit(); !d.broken && !best.holds(held) {
+				if held := d.tip.common(w.audit.owed).lastCommit(); d.usable() && !best.holds(held) {
 					best = held
 				}
 			}

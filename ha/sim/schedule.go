@@ -315,7 +315,13 @@ func (h *host) thinksPaused() bool { return h.settings.Paused }
 // becomeWhole runs until the cluster is whole and has shown it with a commit
 // that reaches every node.
 func (w *world) becomeWhole() bool {
-	for end := w.now + recoveryBound; !w.audit.over(); w.runUntil(100*ms, nil) {
+	end := w.now + recoveryBound
+	if record := w.audit.record; record != nil {
+		if d := w.host(record.Leader.Name).data; d != nil && d.corrupt {
+			end += w.etcd.keys.Settings.PrimaryStartTimeout // which it may be given, and never use
+		}
+	}
+	for ; !w.audit.over(); w.runUntil(100*ms, nil) {
 		switch {
 		case w.whole() && w.commitsEverywhere():
 			w.audit.unfenced = false

@@ -105,6 +105,8 @@ type directory struct {
 	// needs is set while it has a backup_label: what it must replay to be consistent.
 	needs                  *record
 	standby, clean, broken bool
+	// corrupt says that the startup process crashes on it, though it looks intact.
+	corrupt bool
 
 	// oldest is where the WAL that it has not recycled begins.
 	oldest wal.LSN
@@ -117,6 +119,8 @@ type slot struct {
 	exists bool
 	keeps  wal.LSN
 }
+
+func (d *directory) usable() bool { return d != nil && !d.broken && !d.corrupt }
 
 func (h *host) newDataID() string { return fmt.Sprintf("%s%d", h.name, h.w.nextSerial()) }
 

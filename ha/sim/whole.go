@@ -111,13 +111,13 @@ func (w *world) stranded() bool {
 	record, stored := w.audit.record, w.etcd.keys.Record
 	intact := func(v cluster.Voter) bool {
 		d := w.host(v.Name).data
-		return d != nil && d.id == v.DataID && !d.broken
+		return d.usable() && d.id == v.DataID
 	}
 	mayLead := func(h *host) bool {
 		d := h.data
 		recycledPast := func(other *host) bool { return other.data != nil && other.data.oldest > d.tip.end }
-		return d != nil && (d.tip.holds(w.audit.owed) || !slices.ContainsFunc(w.hosts, recycledPast)) &&
-			!d.broken && d.needs == nil && h.tags.FailoverPriority > 0 &&
+		return d.usable() && (d.tip.holds(w.audit.owed) || !slices.ContainsFunc(w.hosts, recycledPast)) &&
+			d.needs == nil && h.tags.FailoverPriority > 0 &&
 			d.tip.timeline.id() == record.Branch.Timeline && d.tip.timeline.creator == record.Branch.Creator &&
 			(record.Mode != cluster.SyncOff || d.tip.end.Behind(w.audit.furthest) <= w.etcd.keys.Settings.MaximumLagOnFailover)
 	}
