@@ -24,7 +24,7 @@ func Promote(ctx context.Context, server *postgres.Server, setup pgstate.Setup) 
 		return pgstate.Data{}, errUpstream
 	}
 	defer server.Changed()
-	if err := enforceStandbyList(ctx, server, setup); err != nil {
+	if err := errors.Join(server.SkipArchivedTimelines(ctx), enforceStandbyList(ctx, server, setup)); err != nil {
 		return pgstate.Data{}, fmt.Errorf("prepare for promotion: %w", err)
 	}
 	err := server.Admin().Do(ctx, func(conn *pgx.Conn) error {

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -141,39 +140,4 @@ func (d *Dir) learnGeometry(ctx context.Context) (err error) {
 		_, err = d.Describe(ctx)
 	}
 	return err
-}
-
-// HistoryTimeline returns the timeline that a history file is named for, or zero.
-func HistoryTimeline(name string) wal.Timeline {
-	number, isHistory := strings.CutSuffix(name, ".history")
-	timeline, err := strconv.ParseUint(number, 16, 32)
-	if !isHistory || len(number) != 8 || err != nil {
-		return 0
-	}
-	return wal.Timeline(timeline)
-}
-
-// NewestHistory reads the history file with the highest number in a WAL directory.
-func NewestHistory(walDir string) (wal.History, error) {
-	entries, err := os.ReadDir(walDir)
-	if err != nil {
-		return nil, err
-	}
-	newest := wal.Timeline(1)
-	for _, entry := range entries {
-		newest = max(newest, HistoryTimeline(entry.Name()))
-	}
-	return ReadHistory(walDir, newest)
-}
-
-// ReadHistory reads the history of one timeline from a WAL directory.
-func ReadHistory(walDir string, timeline wal.Timeline) (wal.History, error) {
-	if timeline == 1 {
-		return wal.ParseHistory(timeline, "")
-	}
-	content, err := os.ReadFile(filepath.Join(walDir, fmt.Sprintf("%08X.history", uint32(timeline))))
-	if err != nil {
-		return nil, err
-	}
-	return wal.ParseHistory(timeline, string(content))
 }

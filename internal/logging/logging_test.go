@@ -18,7 +18,8 @@ func TestBlockedPipeDropsLinesAndSaysSo(t *testing.T) {
 	}
 	q.flush(0)
 	lines := bufio.NewScanner(in)
-	if !lines.Scan() || !lines.Scan() || !strings.Contains(lines.Text(), "dropped") {
+	lines.Scan()
+	if !lines.Scan() || !strings.Contains(lines.Text(), "dropped") {
 		t.Errorf("the second line is %q", lines.Text())
 	}
 }

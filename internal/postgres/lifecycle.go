@@ -64,6 +64,9 @@ func (s *Server) prepareStandby(ctx context.Context, settings map[string]string)
 	if err := replaceFile(filepath.Join(s.dir.Path(), "standby.signal"), ""); err != nil {
 		return err
 	}
+	if err := s.dir.ForgetSkippedTimelines(); err != nil {
+		return err
+	}
 	control, err := s.bin().ControlData(ctx, s.dir.Path())
 	if err != nil {
 		return err

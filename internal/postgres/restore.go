@@ -4,12 +4,16 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/prometheus/procfs"
 
+	"github.com/pgbaton/pgbaton/internal/datadir"
+	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/procs"
 )
 
@@ -23,6 +27,43 @@ const noHistory = " case %f in *.history) exit 1;; esac; "
 
 func interruptible(command string) string {
 	return interruptPrefix + noHistory + command + "\n); exit $?"
+}
+
+// archivePatience is all that a slow archive may add to a promotion.
+const archivePatience = time.Second
+
+// SkipArchivedTimelines keeps the coming promotion from taking the number of a
+// timeline in the archive, whose segments would pass for its own. PostgreSQL
+// cannot look for itself, because a detached standby has no restore_command.
+func (s *Server) SkipArchivedTimelines(ctx context.Context) error {
+	command := s.config.Load().Recovery["restore_command"]
+	if strings.TrimSpace(command) == "" {
+		return nil
+	}
+	history, err := datadir.NewestHistory(s.dir.WALDir())
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, archivePatience)
+	defer cancel()
+	// These are the values that PostgreSQL gives for a history file.
+	const target, restartPoint = "pg_wal/RECOVERYHISTORY", "000000000000000000000000"
+	for timeline := history.Tip().Timeline + 1; ; timeline++ {
+		cmd := pgbin.Shell(ctx, strings.NewReplacer("%%", "%", "%p", target, "%r", restartPoint,
+			"%f", datadir.HistoryName(timeline)).Replace(command))
+		cmd.Dir = s.dir.Path()
+		runErr := cmd.Run()
+		if fetched := os.Remove(filepath.Join(cmd.Dir, target)) == nil; runErr != nil || !fetched {
+			if ctx.Err() != nil {
+				s.log.Warn("restore_command has not said in time whether the archive has this timeline", "timeline", timeline)
+			}
+			return nil
+		}
+		s.log.Warn("skipping a timeline number that the archive has from another promotion", "timeline", timeline)
+		if err := s.dir.SkipTimeline(timeline); err != nil {
+			return err
+		}
+	}
 }
 
 // InterruptRestore makes the restore_command that the given startup process is

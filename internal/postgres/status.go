@@ -113,7 +113,7 @@ func (s *Server) observeStartup(r *run) pgstate.Observation {
 			fields[i], _ = strconv.ParseUint(match[i+1], 16, 32) // The pattern admits only hex.
 		}
 		o.Timeline = wal.Timeline(fields[0])
-		o.Replayed = wal.LSN(fields[1]<<32 + fields[2]*uint64(s.dir.SegmentSize()))
+		o.Replayed = wal.LSN(fields[1]<<32 + fields[2]*s.dir.SegmentSize())
 		o.Received = o.Replayed
 	}
 	return o

@@ -1,0 +1,39 @@
+package e2e
+
+import (
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/pgbaton/pgbaton/e2e/lab"
+)
+
+func TestAPromotionSkipsATimelineNumberThatTheArchiveHolds(t *testing.T) {
+	s := stage(t, lab.Options{SmallSegments: true})
+	s.useArchive()
+	primary := s.launch()
+	late := s.Others(primary)[0]
+	// It stops before the fork, so the foreign branch fits its WAL.
+	s.must(late.Kill(lab.Agent, lab.Guard, lab.PostgreSQL))
+
+	// Somebody tries out a backup, and leaves archiving on.
+	s.run(s.Clients, "pg_basebackup", "-h", primary.IP, "-D", s.DataDir, "--checkpoint=fast", "--no-sync")
+	s.run(s.Clients, "touch", filepath.Join(s.DataDir, "standby.signal"))
+	s.run(s.Clients, "pg_ctl", "start", "-D", s.DataDir, "-l", filepath.Join(s.Home, "copy.log"),
+		"-o", "-c synchronous_standby_names= -c primary_conninfo= -c restore_command= -c archive_command='cp %p "+s.Shared+"/%f'")
+	s.run(s.Clients, "pg_ctl", "promote", "-D", s.DataDir)
+	s.awaitArchived(s.sql(s.Clients, "CREATE TABLE diverged ()", "SELECT pg_walfile_name(pg_switch_wal())"))
+	s.awaitArchived("00000002.history")
+	s.run(s.Clients, "pg_ctl", "stop", "-D", s.DataDir, "-m", "immediate")
+
+	returned := time.Now()
+	s.must(late.StartAgent())
+	s.whole()
+	s.failsOver(primary, func() error { return primary.Kill(lab.PostgreSQL) })
+	s.must(s.end().Expect(s.ctx, "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)", "00000003"))
+	for _, node := range s.Nodes {
+		s.must(node.Expect(s.ctx, lab.DivergedTables, "0"))
+	}
+	s.none("replay of the foreign branch", s.Log.Lines().Since(returned).With(`restored log file "000000020`))
+	s.noCloneSince(returned)
+}
