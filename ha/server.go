@@ -118,6 +118,8 @@ func (n *Node) observe(seen *pgstate.Observation) {
 		s.admittedAt = n.now
 	}
 	if seen.State == pgstate.Primary {
+		// A promotion that this run did not ask for has changed the directory.
+		s.described = s.described && (s.promoted || !s.data.Standby)
 		s.promoted, s.drained = true, false
 	}
 	s.looked, s.running, s.seen = true, running, *seen
