@@ -79,7 +79,8 @@ func (n *Node) observeVoters(seen *pgstate.Observation) {
 		if level || flushed > p.flushed {
 			p.keptUpAt = n.now
 		}
-		p.caughtUp = streaming && (level || flushed > p.flushed && flushed.Behind(seen.Flushed) < admissionLag)
+		// Until its WAL is on our timeline, a member could not vote.
+		p.caughtUp = streaming && flushed > s.data.History.Tip().Begin && (level || flushed > p.flushed && flushed.Behind(seen.Flushed) < admissionLag)
 		p.flushed = flushed
 	}
 }

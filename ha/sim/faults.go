@@ -97,6 +97,7 @@ var faults = []fault{
 			s.replay()
 		}
 	}},
+	{"trickle-wal", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.trickle) }},
 	{"slow-replay", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.slowReplay) }},
 	{"use-up-connections", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.crowded) }},
 	{"hang-disk", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.diskHung) }},
@@ -116,7 +117,7 @@ var faults = []fault{
 		if h.data != nil {
 			h.killServer(true)
 			h.data.corrupt = true
-			w.audit.excuseWipe(w)
+			w.excuseWipe()
 		}
 		return nil
 	}},
@@ -167,6 +168,7 @@ var faults = []fault{
 	{"restore-etcd", 0, 2, func(w *world, _, _ *host) func() { return w.loseEtcd(w.etcd.restore) }},
 	{"garble-record", 0, 1, func(w *world, _, _ *host) func() {
 		w.etcd.keys.Record, w.etcd.keys.Version.Record = nil, w.etcd.change()
+		w.excuseUnmounted()
 		return nil
 	}},
 	{"edit-sync", 0, 1, func(w *world, _, _ *host) func() {
@@ -272,11 +274,12 @@ func bootUnmounted(w *world, h, _ *host) (mount func()) {
 	h.powerOff()
 	memory, settings := h.memory, h.settings
 	h.unmounted, h.data, h.memory, h.settings = h.data, nil, ha.Memory{}, w.etcd.initial
+	w.excuseWipe()
 	h.boot()
 	return func() {
 		h.powerOff()
 		h.data, h.unmounted, h.memory, h.settings = h.unmounted, nil, memory, settings
-		w.audit.excuseWipe(w)
+		w.excuseWipe()
 		h.boot()
 	}
 }
@@ -284,6 +287,7 @@ func bootUnmounted(w *world, h, _ *host) (mount func()) {
 func (w *world) loseEtcd(how func()) func() {
 	w.audit.excuseEarlyExpiry()
 	how()
+	w.excuseUnmounted()
 	return nil
 }
 

@@ -30,6 +30,8 @@ type host struct {
 	settings cluster.Settings
 	// The faults in force on the disk and on the view of etcd.
 	diskHung, diskFull, staleWatch, slowReplay int
+	// trickle lets one WAL record in each second.
+	trickle int
 	// crowded leaves no connection for the agent.
 	crowded int
 
@@ -221,5 +223,5 @@ func (h *host) killServer(childCrashed bool) {
 func (h *host) emptyData() {
 	h.killServer(true)
 	h.data = nil
-	h.w.audit.excuseWipe(h.w)
+	h.w.excuseWipe()
 }

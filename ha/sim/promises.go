@@ -52,6 +52,9 @@ type audit struct {
 	reign uint64
 	// async says that synchronous_mode is off, or has yet to take effect again.
 	async bool
+	// etcdLost says that etcd has been wiped or restored. A member that has
+	// booted without its volume cannot then be told from one that lost it.
+	etcdLost bool
 	// unfenced excuses a second writer, but no lost commit: a clock has gone
 	// far wrong, or etcd dropped a lease or a key early while async.
 	unfenced bool
@@ -176,7 +179,11 @@ func (w *world) checkNewWriter(s *server) {
 func (w *world) bestCopy() *record {
 	var best *record
 	for _, h := range w.hosts {
-		for _, d := range [...]*directory{h.data, h.unmounted} {
+		copies := [...]*directory{h.data, h.unmounted}
+		if w.audit.etcdLost {
+			copies[1] = nil
+		}
+		for _, d := range copies {
 			for ; d != nil; d = d.old {
 				if held := d.tip.common(w.audit.owed).lastCommit(); d.usable() && !best.holds(held) {
 					best = held
@@ -197,7 +204,13 @@ func (w *world) checkCopies(h *host, how string) {
 }
 
 // excuseWipe forgets the commits whose every copy was on wiped disks.
-func (a *audit) excuseWipe(w *world) { a.owed = w.bestCopy() }
+func (w *world) excuseWipe() { w.audit.owed = w.bestCopy() }
+
+// excuseUnmounted counts unmounted volumes as wiped from now on.
+func (w *world) excuseUnmounted() {
+	w.audit.etcdLost = true
+	w.excuseWipe()
+}
 
 // excuseEarlyExpiry allows for a second writer, if only a lease stands against one.
 func (a *audit) excuseEarlyExpiry() { a.unfenced = a.unfenced || a.async }

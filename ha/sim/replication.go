@@ -51,6 +51,9 @@ func (w *world) stirReplication() {
 			if w.rough && h.walDelay > 0 {
 				delay += w.between(0, h.walDelay)
 			}
+			if h.trickle > 0 && s.receiver != nil {
+				delay += time.Second
+			}
 			w.after(delay, &s.process, s.receive)
 		}
 	}
@@ -123,7 +126,7 @@ func (s *server) fetch(l *link) {
 	case d.torn && sent.after(d.tip).timeline != d.tip.timeline:
 	default:
 		l.stuck = false
-		if sent.previous != d.tip && s.w.oneIn(3) {
+		if sent.previous != d.tip && (s.host.trickle > 0 || s.w.oneIn(3)) {
 			sent = sent.after(d.tip)
 			s.w.stirReplication()
 		}
