@@ -44,6 +44,8 @@ func TestARecordTornByAFailoverStrandsNoStandby(t *testing.T) {
 	s.must(primary.Freeze(lab.Backend("walwriter")))
 	s.eventually(func() error {
 		s.sql(primary, "SELECT pg_switch_wal()", "SELECT pg_logical_emit_message(false, 'torn', repeat('x', 1350000))")
+		// Waking the senders is the frozen WAL writer's job.
+		s.must(primary.Signal(syscall.SIGHUP, lab.Backend("walsender")))
 		ctx, cancel := context.WithTimeout(s.ctx, 3*time.Second)
 		defer cancel()
 		standbys := s.Others(primary)
