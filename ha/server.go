@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
@@ -159,12 +160,29 @@ func (n *Node) learnData(data pgstate.Data) {
 			// A primary's newest timeline is its own work, whatever was expected.
 			data.History[len(data.History)-1].Creator = data.ID
 			m.Lineage = data.History
+		} else {
+			n.guessCreators(&data)
 		}
 	}
 	if data.ID != n.server.data.ID || data.Condition != pgstate.Intact {
 		n.follower.following, n.ballot = 0, ballot{}
 	}
 	n.server.data, n.server.described, n.server.describedAt = data, true, n.now
+}
+
+// guessCreators puts the timelines that a standby has entered unjudged down to
+// the leader that it was left attached to. Without voters, a promotion that
+// etcd never heard of can have a twin; a wrong guess costs only a clone.
+func (n *Node) guessCreators(data *pgstate.Data) {
+	m := &n.memory
+	known := len(m.Lineage)
+	if m.Record == nil || m.Record.Mode != cluster.SyncOff || data.Restoring ||
+		known == 0 || known > len(data.History) || data.History[known-1] != m.Lineage.Tip() {
+		return
+	}
+	for i := known; i < len(data.History) && data.History[i].Timeline <= data.End.Timeline; i++ {
+		data.History[i].Creator = m.Lineage.Tip().Creator
+	}
 }
 
 // start launches PostgreSQL, no sooner than its recent exits allow.
