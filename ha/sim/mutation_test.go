@@ -43,7 +43,7 @@ var mutations = []mutation{
 	{"deadlines allow for clock drift", "ha/authority.go",
 		"return period - period/10", "return period + period/50"},
 	{"a write that timed out may still land", "ha/authority.go",
-		"until = min(until, n.authorityIfLanded(w))\n\t}\n\tfor", "_ = w\n\t}\n\tfor"},
+		"w := n.store.write; w != nil && w.Kind == cluster.Lead {", "w := n.store.write; false {"},
 	{"the record is weakened before the standby list", "ha/voters.go",
 		"case !wanted.Implies(recorded):", "case false:"},
 	{"voters are recorded only once they have caught up", "ha/voters.go",
