@@ -17,6 +17,8 @@ type authority struct {
 	// doubts are writes whose outcome was never learnt. They bind the leader
 	// until another has landed.
 	doubts []*attempt
+	// staleUntil is the furthest that a promise from before etcd fell behind can reach.
+	staleUntil mono.Instant
 }
 
 // withMargin leaves a tenth of a period for clock drift and for the guard to act.
@@ -98,6 +100,19 @@ func (n *Node) promisedBy(quorum cluster.Quorum) mono.Instant {
 	}
 	slices.Sort(promises)
 	return promises[len(promises)-quorum.Acks]
+}
+
+// promisedSinceRollback reports whether it is certain, whatever the clock has
+// done, that nobody was elected in the history that etcd has lost.
+func (n *Node) promisedSinceRollback() bool {
+	l := n.lead
+	if len(l.doubts) == 0 && (l.record.Paused || l.record.Quorum.Acks == 0) || len(l.list.Voters) == 0 {
+		return true
+	}
+	if l.staleUntil == 0 {
+		l.staleUntil = max(n.promisedBy(l.list), n.now.Add(withMargin(n.timeout())))
+	}
+	return n.promisedBy(l.list) > l.staleUntil
 }
 
 // holdNeeded returns the Hold for the next record: none while promises come in good time.

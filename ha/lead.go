@@ -81,7 +81,7 @@ func (n *Node) landed(w *attempt) {
 		n.memory.Unborn = false
 	}
 	l := n.lead
-	l.record, l.settled, l.doubts = w.Record, true, nil
+	l.record, l.settled, l.doubts, l.staleUntil = w.Record, true, nil, 0
 	l.heldUntil = w.heldUntil()
 }
 
@@ -241,7 +241,7 @@ func (n *Node) keepRecord(quorum cluster.Quorum) Decision {
 	var why Decision
 	switch {
 	case n.etcdIsBehind() && n.store.write == nil:
-		if !l.settled || n.now >= n.leadsUntil() {
+		if !l.settled || n.now >= n.leadsUntil() || !n.promisedSinceRollback() {
 			if member := n.unconfirmedRollback(); member != "" {
 				return awaitingRollback(member)
 			}

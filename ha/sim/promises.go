@@ -110,6 +110,8 @@ func (w *world) check() {
 			continue
 		}
 		switch {
+		case a.unfenced && a.async && s.reign < a.reign && h.routedWrites():
+			s.reign = w.nextSerial() // it may outlast its excused successor
 		case a.unfenced:
 		case writer != nil:
 			w.violate(twoWriters, "%s and %s both take writes", writer.host, h)
@@ -176,7 +178,7 @@ func (w *world) checkNewWriter(s *server) {
 }
 
 // bestCopy returns the most of what is owed that one usable directory holds.
-func (w *world) bestCopy() *record {
+func (w *world) bestCopy(countReplaced bool) *record {
 	var best *record
 	for _, h := range w.hosts {
 		copies := [...]*directory{h.data, h.unmounted}
@@ -188,6 +190,9 @@ func (w *world) bestCopy() *record {
 				if held := d.tip.common(w.audit.owed).lastCommit(); d.usable() && !best.holds(held) {
 					best = held
 				}
+				if !countReplaced {
+					break
+				}
 			}
 		}
 	}
@@ -196,15 +201,16 @@ func (w *world) bestCopy() *record {
 
 // checkCopies runs after a node has destroyed some of its data.
 func (w *world) checkCopies(h *host, how string) {
-	best := w.bestCopy()
+	best := w.bestCopy(true)
 	if best != w.audit.owed && !w.audit.async {
 		w.violate(lastCopy, "by %s, %s destroys the last copy of the commit at %s", how, h, w.audit.owed)
 	}
 	w.audit.owed = best
 }
 
-// excuseWipe forgets the commits whose every copy was on wiped disks.
-func (w *world) excuseWipe() { w.audit.owed = w.bestCopy() }
+// excuseWipe forgets the commits whose every copy was on wiped disks. Data
+// that a clone replaced is no copy: it may be being deleted already.
+func (w *world) excuseWipe() { w.audit.owed = w.bestCopy(false) }
 
 // excuseUnmounted counts unmounted volumes as wiped from now on.
 func (w *world) excuseUnmounted() {

@@ -109,6 +109,10 @@ func (w *world) explainFlaw() string {
 // lost its data, and nobody else who may lead can be shown to hold every commit.
 func (w *world) stranded() bool {
 	record, stored := w.audit.record, w.etcd.keys.Record
+	rolledBack := record != nil && (stored != record || stored.Store != w.etcd.id)
+	if known := w.newestRemembered(); rolledBack && known != nil {
+		record = known // a write that nobody heard of is gone with etcd
+	}
 	intact := func(v cluster.Voter) bool {
 		d := w.host(v.Name).data
 		return d.usable() && d.id == v.DataID
@@ -124,7 +128,7 @@ func (w *world) stranded() bool {
 	switch {
 	case record == nil || intact(record.Leader):
 		return false
-	case stored != record || stored.Store != w.etcd.id || !slices.ContainsFunc(w.hosts, mayLead):
+	case rolledBack || !slices.ContainsFunc(w.hosts, mayLead):
 		return true
 	case record.Mode == cluster.SyncOff:
 		return false
@@ -136,4 +140,13 @@ func (w *world) stranded() bool {
 		}
 	}
 	return record.Quorum.Acks == 0 || electors < record.Quorum.Electors()
+}
+
+func (w *world) newestRemembered() (newest *cluster.Record) {
+	for _, h := range w.hosts {
+		if r := h.memory.Record; r != nil && (newest == nil || r.Generation > newest.Generation) {
+			newest = r
+		}
+	}
+	return newest
 }
