@@ -84,7 +84,7 @@ func (n *Node) upstream() pgstate.Upstream {
 
 func (n *Node) attachedSetup() pgstate.Setup {
 	setup := n.detachedSetup()
-	setup.Upstream = n.upstream()
+	setup.Upstream, setup.Awaited = n.upstream(), n.follower.heartbeat.Heartbeat.Awaited
 	return setup
 }
 
@@ -117,6 +117,9 @@ func (n *Node) follow() Decision {
 		}
 	}
 	if attach := busy("following %s", record.Leader.Name); !s.has(n.attachedSetup()) {
+		if s.seen.Streaming && s.setup.Upstream == n.upstream() {
+			attach = steady("streaming from %s", record.Leader.Name) // only parameters change
+		}
 		if wait := n.rememberBefore(attach); wait.made() {
 			return wait
 		}
@@ -189,7 +192,7 @@ const mostRealignments = 5
 func (n *Node) rejoin() Decision {
 	f, record := &n.follower, n.memory.Record
 	leader := record.Leader.Name
-	if heartbeat := f.heartbeat.Heartbeat; !heartbeat.Writable && !heartbeat.Listed && n.within(n.beat(), n.store.knownAt) {
+	if heartbeat := f.heartbeat.Heartbeat; !heartbeat.Writable && !heartbeat.Awaited && n.within(n.beat(), n.store.knownAt) {
 		return busy("waiting for %s to take writes before I add to its load", leader)
 	}
 	verdict := n.judge()
@@ -245,13 +248,14 @@ func (n *Node) repairEnded(job Job, err error) {
 		if err == nil {
 			f.clonedFrom, n.server.exits, n.server.crashes = f.cloning, retry{}, 0
 		}
-	case Rewind:
-		f.realignments++
+	case Rewind, Trim:
+		// A failure that may pass, such as a full disk or a cut link, gets minutes before it costs a clone.
+		if err == nil || n.server.retry.failures > mostRealignments {
+			f.realignments++
+		}
 		if errors.Is(err, rewind.ErrCannotRewind) {
 			f.cannotRewind = err
 		}
-	case Trim:
-		f.realignments++
 	}
 	f.stepDone = err == nil || n.server.retry.failures >= mostRemedyFailures
 }

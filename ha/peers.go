@@ -195,7 +195,7 @@ func (n *Node) reportTo(p *peer, stance Stance, heartbeat *Heartbeat) *Report {
 	if heartbeat != nil {
 		own := *heartbeat
 		own.Slots = n.slotsForStandbys()
-		own.Listed = n.lead.list.Lists(p.Name)
+		own.Awaited = !n.lead.confirmed && n.lead.list.Lists(p.Name)
 		own.HasSlot = slices.Contains(n.slots.kept, p.Name)
 		if p.report == nil || p.report.Following != n.term() {
 			own.History = n.server.data.History

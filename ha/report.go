@@ -75,8 +75,8 @@ type Heartbeat struct {
 	// History is left out for members that already follow.
 	History wal.History    `json:"history,omitempty"`
 	Slots   []pgstate.Slot `json:"slots,omitempty"`
-	// Listed says that commits may wait for the receiver.
-	Listed bool `json:"listed,omitempty"`
+	// Awaited says that the term's first commit waits for the receiver.
+	Awaited bool `json:"awaited,omitempty"`
 	// HasSlot says that the receiver's slot exists on the leader.
 	HasSlot bool `json:"has_slot,omitempty"`
 }

@@ -168,3 +168,7 @@ func (o *output) take(line string) {
 }
 
 func (o *output) String() string { return strings.Join(o.lastLines, "; ") + string(o.partial) }
+
+func outOfSpace(output string) bool {
+	return strings.Contains(output, "No space left on device") || strings.Contains(output, "quota exceeded")
+}

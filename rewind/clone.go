@@ -154,7 +154,7 @@ func (r *Repairer) baseBackup(ctx context.Context, from pgstate.Upstream, layout
 		return nil
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case strings.Contains(out.String(), "No space left on device"), strings.Contains(out.String(), "quota exceeded"):
+	case outOfSpace(out.String()):
 		return fmt.Errorf("%w: pg_basebackup: %w", errNoRoom, err)
 	}
 	return fmt.Errorf("pg_basebackup: %w", err)

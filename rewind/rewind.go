@@ -38,10 +38,11 @@ func (r *Repairer) Rewind(ctx context.Context, from pgstate.Upstream, source Sou
 	if err != nil {
 		return err
 	}
-	if err := r.checkSource(ctx, from, source, fork); err != nil {
+	heldBySlots, err := r.checkSource(ctx, from, source, fork)
+	if err != nil {
 		return fmt.Errorf("rewind from %s: %w", from.Name, err)
 	}
-	if err := r.saveWAL(ctx, fork, copyFile); err != nil {
+	if err := r.saveWAL(ctx, fork, r.copyWritten); err != nil {
 		return err
 	}
 	defer r.tendInBackground(ctx)
@@ -50,7 +51,7 @@ func (r *Repairer) Rewind(ctx context.Context, from pgstate.Upstream, source Sou
 			return err
 		}
 	}
-	return r.dir.Rewrite(func(dataDir string) (bool, error) { return r.rewindIn(ctx, dataDir, from, source) })
+	return r.dir.Rewrite(func(dataDir string) (bool, error) { return r.rewindIn(ctx, dataDir, from, source, heldBySlots) })
 }
 
 func (r *Repairer) checkTarget(ctx context.Context, source Source) (control pgbin.Control, err error) {
@@ -87,7 +88,8 @@ func hasBackupLabel(dataDir string) bool {
 	return err == nil
 }
 
-func (r *Repairer) checkSource(ctx context.Context, from pgstate.Upstream, source Source, fork wal.Position) error {
+// checkSource also returns the oldest WAL that the source's slots hold, or zero.
+func (r *Repairer) checkSource(ctx context.Context, from pgstate.Upstream, source Source, fork wal.Position) (heldBySlots wal.LSN, err error) {
 	// After the rewind, replay needs the source's WAL from the fork on.
 	needed := fork
 	g := r.dir.Geometry()
@@ -96,12 +98,13 @@ func (r *Repairer) checkSource(ctx context.Context, from pgstate.Upstream, sourc
 			needed.Timeline = branch.Timeline
 		}
 	}
-	return r.ask(ctx, from, func(ctx context.Context, conn *pgx.Conn) error {
+	err = r.ask(ctx, from, func(ctx context.Context, conn *pgx.Conn) error {
 		var checkpointed int64
 		var mayRead, hasWAL bool
 		err := conn.QueryRow(ctx, `SELECT timeline_id::bigint,
-			pg_catalog.has_function_privilege('pg_catalog.pg_stat_file(text,boolean)', 'EXECUTE')
-			FROM pg_catalog.pg_control_checkpoint()`).Scan(&checkpointed, &mayRead)
+			pg_catalog.has_function_privilege('pg_catalog.pg_stat_file(text,boolean)', 'EXECUTE'),
+			(SELECT coalesce(min(restart_lsn) - '0/0', 0)::bigint FROM pg_catalog.pg_replication_slots)
+			FROM pg_catalog.pg_control_checkpoint()`).Scan(&checkpointed, &mayRead, &heldBySlots)
 		if err != nil {
 			return err
 		}
@@ -123,6 +126,7 @@ func (r *Repairer) checkSource(ctx context.Context, from pgstate.Upstream, sourc
 		}
 		return err
 	})
+	return heldBySlots, err
 }
 
 // requireCheckpoint is the gate against rewinding too early. PostgreSQL 14 and 15
@@ -163,6 +167,9 @@ func (r *Repairer) recoverFromCrash(ctx context.Context, control pgbin.Control) 
 	err := r.dir.WithoutStandbySignal(func() error {
 		return new(output).run(r.bin.Command(ctx, "postgres", append(args, "template1")...))
 	})
+	if err != nil && outOfSpace(err.Error()) {
+		return fmt.Errorf("crash recovery needs some free space: %w", err)
+	}
 	if err != nil {
 		return fmt.Errorf("%w: crash recovery failed: %w", cmp.Or(ctx.Err(), ErrCannotRewind), err)
 	}
@@ -170,15 +177,19 @@ func (r *Repairer) recoverFromCrash(ctx context.Context, control pgbin.Control) 
 }
 
 // rewindIn runs pg_rewind, and reports whether the directory is sound afterwards.
-func (r *Repairer) rewindIn(ctx context.Context, dataDir string, from pgstate.Upstream, source Source) (sound bool, err error) {
+func (r *Repairer) rewindIn(ctx context.Context, dataDir string, from pgstate.Upstream, source Source, heldBySlots wal.LSN) (sound bool, err error) {
 	began := time.Now().Add(-2 * time.Second) // File times can be coarse.
 	own, err := readOwnFiles(dataDir)
 	if err != nil {
 		return true, err
 	}
 	changed, err := r.runRewind(ctx, dataDir, from, own)
+	var minRecovery wal.Position
 	if err == nil {
-		err = r.verify(ctx, dataDir, source)
+		minRecovery, err = r.verify(ctx, dataDir, source)
+	}
+	if err == nil {
+		err = r.pruneCopiedWAL(dataDir, heldBySlots, minRecovery.LSN)
 	}
 	if err == nil {
 		own[datadir.StandbySignal] = ownFile{mode: 0o600}
@@ -208,7 +219,7 @@ func (r *Repairer) runRewind(ctx context.Context, dataDir string, from pgstate.U
 		return changed || hasBackupLabel(dataDir), nil
 	case ctx.Err() != nil:
 		return changed, fmt.Errorf("pg_rewind from %s: %w", from.Name, ctx.Err())
-	case sourceTrouble.MatchString(out.String()):
+	case sourceTrouble.MatchString(out.String()), outOfSpace(out.String()):
 		return changed, fmt.Errorf("pg_rewind from %s: %w", from.Name, err)
 	}
 	return changed, fmt.Errorf("%w from %s: pg_rewind: %w", ErrCannotRewind, from.Name, err)
@@ -230,20 +241,20 @@ func lendRestoreCommand(dataDir, command string, own ownFiles) error {
 
 // verify does not take pg_rewind's word: it also exits 0 having done nothing,
 // or having left a minimum recovery point that the server can never reach.
-func (r *Repairer) verify(ctx context.Context, dataDir string, source Source) error {
+func (r *Repairer) verify(ctx context.Context, dataDir string, source Source) (point wal.Position, err error) {
 	if !hasBackupLabel(dataDir) {
-		return fmt.Errorf("%w: pg_rewind found nothing to do, although the data has diverged", ErrCannotRewind)
+		return point, fmt.Errorf("%w: pg_rewind found nothing to do, although the data has diverged", ErrCannotRewind)
 	}
 	// A finished rewind is worth the moment that this takes, even if cancelled.
 	control, err := r.bin.ControlData(context.WithoutCancel(ctx), dataDir)
 	if err != nil {
-		return err
+		return point, err
 	}
-	point := control.MinRecovery
+	point = control.MinRecovery
 	lineage := upTo(source.History, point.Timeline)
 	if lineage == nil || point.LSN < lineage.Tip().Begin || point.LSN > branchEnd(source.History, len(lineage)-1) {
-		return fmt.Errorf("%w: pg_rewind left the minimum recovery point at %s, which is not on the leader's history",
+		return point, fmt.Errorf("%w: pg_rewind left the minimum recovery point at %s, which is not on the leader's history",
 			ErrCannotRewind, point)
 	}
-	return nil
+	return point, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -83,7 +84,24 @@ func (r *Repairer) worthSaving(name string, fork wal.Position) (wanted, archive 
 
 // copyFile is for WAL that stays in use: pg_rewind and the server overwrite
 // segments in place, which would reach through a hard link.
-func copyFile(from, to string) error {
+func copyFile(from, to string) error { return copyStart(from, to, math.MaxInt64) }
+
+// copyWritten is copyFile, but leaves a hole for the unwritten end of a segment.
+func (r *Repairer) copyWritten(from, to string) error {
+	start, isSegment := r.dir.Geometry().ParseSegmentName(filepath.Base(from))
+	// The archive must get the very bytes that it may already have from elsewhere.
+	_, err := os.Stat(filepath.Join(r.dir.WALDir(), "archive_status", filepath.Base(from)+readySuffix))
+	if !isSegment || err == nil {
+		return copyFile(from, to)
+	}
+	written, err := r.dir.WrittenLength(start)
+	if err != nil {
+		return err
+	}
+	return copyStart(from, to, written)
+}
+
+func copyStart(from, to string, length int64) error {
 	source, err := os.Open(from)
 	if err != nil {
 		return err
@@ -93,8 +111,12 @@ func copyFile(from, to string) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(target, source)
-	return errors.Join(err, target.Sync(), target.Close())
+	_, copyErr := io.Copy(target, io.LimitReader(source, length))
+	size, err := source.Seek(0, io.SeekEnd)
+	if err == nil {
+		err = target.Truncate(size)
+	}
+	return errors.Join(copyErr, err, target.Sync(), target.Close())
 }
 
 // linkFile is for WAL whose server is being replaced. Links cannot cross file systems.

@@ -111,6 +111,27 @@ func (d *Dir) Written(p wal.Position) (bool, error) {
 	return page != 0 && binary.NativeEndian.Uint64(word[:]) == uint64(page), err
 }
 
+// WrittenLength returns how far into a segment its last written page ends.
+func (d *Dir) WrittenLength(start wal.Position) (int64, error) {
+	file, err := os.Open(d.SegmentPath(start))
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = file.Close() }()
+	g := d.Geometry()
+	var address [8]byte
+	for end := int64(g.SegmentSize); end > 0; end -= int64(g.PageSize) {
+		page := end - int64(g.PageSize)
+		if _, err := file.ReadAt(address[:], page+pageAddressOffset); err != nil && !errors.Is(err, io.EOF) {
+			return 0, err
+		}
+		if binary.NativeEndian.Uint64(address[:]) == uint64(start.LSN)+uint64(page) {
+			return end, nil
+		}
+	}
+	return 0, nil
+}
+
 // claimedLength returns the length that a record after end claims, or zero.
 func (d *Dir) claimedLength(end wal.Position) (uint64, error) {
 	if written, err := d.Written(end); !written {

@@ -96,6 +96,8 @@ type Setup struct {
 	StandbyList string
 	// Closed turns away every new session but the agent's and the standbys'.
 	Closed bool
+	// Awaited says that a new primary's first commit waits for this standby.
+	Awaited bool
 	// ConfigRevision stands for the user's parameters, so that a change to
 	// them makes this a different Setup.
 	ConfigRevision int64

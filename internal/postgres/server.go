@@ -79,6 +79,8 @@ func New(o Options) *Server {
 	s.life, s.end = context.WithCancel(context.Background())
 	s.observer, s.admin, s.chores = s.newSession(), s.newSession(), s.newSession()
 	s.SetConfig(o.Config)
+	// The first start or reload needs the list of parameters; a failure shows there.
+	go func() { _, _ = s.catalog.knows(s.life, s.bin(), s.dir.Path(), "port") }()
 	return s
 }
 

@@ -51,8 +51,10 @@ func fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[string]string,
 	settings := map[string]string{
 		"wal_retrieve_retry_interval": "100ms",
 		"tcp_user_timeout":            "10s",
-		"hba_file":                    filepath.Join(c.ConfigDir, hbaFile),
-		"ident_file":                  filepath.Join(c.ConfigDir, identFile),
+		// One call in place of one for each file, before every crash recovery.
+		"recovery_init_sync_method": "syncfs",
+		"hba_file":                  filepath.Join(c.ConfigDir, hbaFile),
+		"ident_file":                filepath.Join(c.ConfigDir, identFile),
 	}
 	for name, value := range c.Parameters {
 		if name = strings.ToLower(name); !slices.Contains(recoveryParameters, name) {
@@ -85,6 +87,10 @@ func fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[string]string,
 	if setup.Upstream.ConnURL == "" {
 		settings["max_standby_archive_delay"], settings["max_standby_streaming_delay"] = "0", "0"
 		return settings, nil
+	}
+	if setup.Awaited {
+		// A new timeline needs a new segment, which takes long to fill with zeroes.
+		settings["wal_init_zero"] = "off"
 	}
 	copyRecovery("recovery_min_apply_delay")
 	if command := c.Recovery["restore_command"]; strings.TrimSpace(command) != "" {
