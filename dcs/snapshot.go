@@ -36,6 +36,7 @@ func (st *state) decode(old *state, seed *config.Dynamic) {
 		Version: cluster.Version{
 			Leader: keys[keyLeader].revision, Record: keys[keyRecord].revision, Sync: keys[keySync].revision,
 			Config: keys[keyConfig].revision, Initialize: keys[keyInitialize].revision,
+			RecordText: string(keys[keyRecord].data),
 		},
 		Leader:          string(keys[keyLeader].data),
 		LeaderLease:     cluster.LeaseID(keys[keyLeader].lease),

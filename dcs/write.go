@@ -32,13 +32,14 @@ func (s *Store) Commit(ctx context.Context, w cluster.Write) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.transact(ctx, &pb.TxnRequest{
-		Compare: []*pb.Compare{
-			s.isAt(keyLeader, w.Base.Leader), s.isAt(keyRecord, w.Base.Record), s.isAt(keySync, w.Base.Sync),
-			s.isAt(keyConfig, w.Base.Config), s.isAt(keyInitialize, w.Base.Initialize),
-		},
-		Success: ops,
-	})
+	compares := []*pb.Compare{
+		s.isAt(keyLeader, w.Base.Leader), s.isAt(keyRecord, w.Base.Record), s.isAt(keySync, w.Base.Sync),
+		s.isAt(keyConfig, w.Base.Config), s.isAt(keyInitialize, w.Base.Initialize),
+	}
+	if w.Base.Record != 0 {
+		compares = append(compares, s.compareValue(keyRecord, pb.Compare_EQUAL, w.Base.RecordText))
+	}
+	_, err = s.transact(ctx, &pb.TxnRequest{Compare: compares, Success: ops})
 	return err
 }
 

@@ -85,6 +85,11 @@ func TestResignationIsVoidedByAChangeToAnyDecidingKey(t *testing.T) {
 		}
 	}
 	base := m.set(keyStatus, `{}`).View.Version
+	beforeWipe := base
+	beforeWipe.RecordText += " "
+	if v := m.commit(cluster.Write{Kind: cluster.Resign, Base: beforeWipe, Record: &released}); v.Leader != "a" {
+		t.Fatal("it landed on another record at the same revisions")
+	}
 	if v := m.commit(cluster.Write{Kind: cluster.Resign, Base: base, Record: &released}); v.Version.Leader != 0 || v.Record.Release == nil || v.SyncEdited {
 		t.Errorf("after resigning: %+v", v)
 	}

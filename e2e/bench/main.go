@@ -68,7 +68,7 @@ func parseFlags() (plan, error) {
 	systems := flag.String("systems", strings.Join(systemNames, ","), "systems to measure; $PATRONI is Patroni's command")
 	scenarios := flag.String("scenarios", strings.Join(scenarioNames, ","), "scenarios to run")
 	flag.IntVar(&p.runs, "runs", 5, "runs of each scenario")
-	flag.IntVar(&p.patroniLabs, "patroni-labs", 1, "Patroni clusters to run at once; pgbaton's always run alone")
+	flag.IntVar(&p.patroniLabs, "patroni-labs", 6, "Patroni clusters to run at once; pgbaton's always run alone")
 	flag.IntVar(&p.largeMegabytes, "large-mb", 2048, "size of the database in the scenario large")
 	flag.DurationVar(&p.bound, "bound", time.Minute, "how long to wait for a failover before mending the fault")
 	flag.Parse()

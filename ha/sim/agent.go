@@ -25,9 +25,7 @@ type agent struct {
 
 	// watched is the change of etcd last sent to it, and seen the last that arrived.
 	watched, seen uint64
-	// stored is the record in that view.
-	stored *cluster.Record
-	lease  cluster.LeaseID
+	lease         cluster.LeaseID
 	// renewAt is when the lease is next renewed; zero while it is being.
 	renewAt    time.Duration
 	leaseTTL   time.Duration

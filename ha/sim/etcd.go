@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -104,6 +105,7 @@ func (e *etcd) apply(by *host, write cluster.Write) bool {
 	}
 	if write.Kind == cluster.Lead || write.Kind == cluster.Resign {
 		k.Record, k.SyncEdited, k.Version.Record, k.Version.Sync = write.Record, false, revision, revision
+		k.Version.RecordText = fmt.Sprint(write.Record.Writer, write.Record.Generation)
 		e.w.noteRecord(write.Record)
 	}
 	if e.w.story != nil {

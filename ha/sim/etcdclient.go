@@ -18,7 +18,7 @@ func (a *agent) see(view *cluster.View, changes uint64) {
 			view = new(*view)
 			view.Settings = a.host.settings
 		}
-		a.host.settings, a.stored = view.Settings, view.Record
+		a.host.settings = view.Settings
 		a.step(ha.Viewed{View: view})
 		if _, listed := view.Member(a.host.name); a.renewAt != 0 && !a.dead && (!listed || view.Settings.TTL != a.leaseTTL) {
 			a.keepLease()
@@ -67,11 +67,7 @@ func (a *agent) write(write cluster.Write) {
 	var view *cluster.View
 	var changes uint64
 	var leaseLives bool
-	basis := a.stored
 	a.call(delay, func() {
-		if write.Base == e.keys.Version && basis != e.keys.Record {
-			w.excuse("a wiped etcd came back to the very revisions that an older write compares")
-		}
 		leaseLives = e.apply(a.host, write)
 		view, changes = e.view(), e.changes
 	}, func() {

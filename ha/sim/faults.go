@@ -167,7 +167,7 @@ var faults = []fault{
 	{"wipe-etcd", 0, 1, func(w *world, _, _ *host) func() { return w.loseEtcd(w.etcd.wipe) }},
 	{"restore-etcd", 0, 2, func(w *world, _, _ *host) func() { return w.loseEtcd(w.etcd.restore) }},
 	{"garble-record", 0, 1, func(w *world, _, _ *host) func() {
-		w.etcd.keys.Record, w.etcd.keys.Version.Record = nil, w.etcd.change()
+		w.etcd.keys.Record, w.etcd.keys.Version.Record, w.etcd.keys.Version.RecordText = nil, w.etcd.change(), "garbled"
 		w.excuseUnmounted()
 		return nil
 	}},

@@ -57,7 +57,7 @@ func (j *job) then(d time.Duration, stage func()) {
 }
 
 func (j *job) end(err error) {
-	j.ended, j.agent.job = true, nil
+	j.ended, j.job = true, nil
 	switch j.Job.(type) {
 	case ha.Bootstrap, ha.Rewind, ha.Clone:
 	default:

@@ -43,6 +43,8 @@ func (v *View) Member(name string) (*Member, bool) {
 // least one, so once a different Version is seen no earlier Write can land.
 type Version struct {
 	Leader, Record, Sync, Config, Initialize int64
+	// RecordText is the stored record itself, since a wiped etcd reuses revisions.
+	RecordText string
 }
 
 // A LeaseID names an etcd lease.
