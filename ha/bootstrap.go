@@ -16,10 +16,12 @@ func (n *Node) createClusterIfNone() Decision {
 	if _, failed := s.failed.(Bootstrap); failed && s.retry.err != nil {
 		return n.end(fmt.Errorf("cannot create the cluster: %w", s.retry.err))
 	}
+	// Nobody else has the data of a cluster that has never served.
+	ownClaim := n.memory.Unborn && s.data.Condition == pgstate.Intact && view.SystemID == s.data.SystemID
 	switch {
 	case s.job != nil:
 		return s.jobReason
-	case view.SystemID != "" || view.Version.Leader != 0:
+	case (view.SystemID != "" || view.Version.Leader != 0) && !ownClaim:
 		return troubled("waiting: etcd holds a cluster of this scope with no pgbaton record; " +
 			"start the member that led last, or choose another scope (joining a Patroni cluster is not supported)")
 	case n.paused():

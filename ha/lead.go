@@ -347,7 +347,8 @@ func (n *Node) hearAsLeader(p *peer, last *Report) {
 	if report.Following == l.record.Term && report.Replayed != 0 {
 		p.needs = report.Replayed
 		if report.Received > p.received {
-			p.received, l.aliveAt = report.Received, n.now
+			// A report answers a heartbeat with what the standby saw at the one before.
+			p.received, l.aliveAt = report.Received, max(l.aliveAt, n.now.Add(-n.beat()))
 		}
 	}
 	if last == nil || last.Stance != report.Stance {

@@ -6,11 +6,13 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/nodestate"
+	"github.com/pgbaton/pgbaton/internal/peer"
 	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -56,6 +58,7 @@ func TestConfigOfFormat1OpensWhole(t *testing.T) {
 func TestInconsistentRecordFromAMemberIsDropped(t *testing.T) {
 	a := &agent{ctx: t.Context(), inbox: make(chan message, 3), server: postgres.New(postgres.Options{})}
 	defer a.server.Close()
+	a.peers = peer.NewSender[ha.Report]("test", nil, hclog.NewNullLogger())
 	sound := cluster.Record{Leader: cluster.Voter{Name: "a"}, Mode: cluster.SyncQuorum}
 	unsound := sound
 	unsound.Quorum.Acks = 1

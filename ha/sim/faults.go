@@ -100,6 +100,7 @@ var faults = []fault{
 	{"trickle-wal", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.trickle) }},
 	{"slow-replay", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.slowReplay) }},
 	{"use-up-connections", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.crowded) }},
+	{"hang-jobs", 1, 1, func(w *world, h, _ *host) func() { return w.raise(&h.jobsHung) }},
 	{"hang-disk", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.diskHung) }},
 	{"fill-disk", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.diskFull) }},
 	{"wipe", 1, 2, func(w *world, h, _ *host) func() {

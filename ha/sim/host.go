@@ -30,6 +30,8 @@ type host struct {
 	settings cluster.Settings
 	// The faults in force on the disk and on the view of etcd.
 	diskHung, diskFull, staleWatch, slowReplay int
+	// jobsHung keeps every job from getting on, as a disk that hangs even reads would.
+	jobsHung int
 	// trickle lets one WAL record in each second.
 	trickle int
 	// crowded leaves no connection for the agent.

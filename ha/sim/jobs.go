@@ -50,7 +50,11 @@ func (a *agent) run(run ha.Run) {
 
 func (j *job) then(d time.Duration, stage func()) {
 	j.w.after(d, &j.process, func() {
-		if !j.ended {
+		switch {
+		case j.ended:
+		case j.host.jobsHung > 0:
+			j.then(200*ms, stage)
+		default:
 			stage()
 		}
 	})
