@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"runtime"
@@ -101,15 +102,25 @@ func (d *demo) suggest(primary *node) {
 	d.printf(`%[1]s is the primary, with two quorum standbys. In another terminal, try:
 
   export PGPASSFILE=%[2]s/client.pgpass
-  psql 'postgresql://postgres@%[3]s/postgres?target_session_attrs=read-write'
-  pgbatonctl -c %[2]s/%[1]s.yml list
-  pgbatonctl -c %[2]s/%[1]s.yml switchover --force
+  %[5]s 'postgresql://postgres@%[3]s/postgres?target_session_attrs=read-write'
+  %[6]s -c %[2]s/%[1]s.yml list
+  %[6]s -c %[2]s/%[1]s.yml switchover --force
   curl http://%[4]s/cluster
   kill -9 $(head -1 %[2]s/%[1]s/postmaster.pid)   # crash %[1]s
   tail -f %[2]s/*.log
 
 Ctrl-C stops everything and deletes the data.
-`, primary.name, d.dir, strings.Join(hosts, ","), primary.apiAddr)
+`, primary.name, d.dir, strings.Join(hosts, ","), primary.apiAddr,
+		command("psql", d.BinDir), command("pgbatonctl", filepath.Dir(os.Args[0])))
+}
+
+// command returns how to call a program that lies in dir, and perhaps not on PATH.
+func command(name, dir string) string {
+	path, err := filepath.Abs(filepath.Join(dir, name))
+	if _, missing := exec.LookPath(name); missing == nil || err != nil {
+		return name
+	}
+	return path
 }
 
 // awaitWhole returns the primary once both standbys stream from it and vote.
