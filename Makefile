@@ -20,7 +20,7 @@ demo: build
 
 # The end-to-end tests run last and alone, since they fail clusters over against real deadlines.
 test:
-	@$(with_cluster); echo "Testing with $$PG_BIN"; \
+	@$(with_cluster); scripts/need companions; echo "Testing with $$PG_BIN"; \
 	packages=$$(go list $(PACKAGES)); \
 	awk '!/\/e2e(\/|$$)/' <<<"$$packages" | xargs -r go test $(ARGS); \
 	awk '/\/e2e(\/|$$)/' <<<"$$packages" | xargs -r go test -count=1 -p 1 -timeout 60m $(ARGS)

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 )
 
@@ -96,4 +97,17 @@ func (c Client) call(ctx context.Context, method, path string, body []byte) ([]b
 		return nil, &Error{Code: response.StatusCode, Text: string(answer)}
 	}
 	return answer, nil
+}
+
+// Failsafe asks a member to stay out of elections, for a leader that has lost etcd.
+func (c Client) Failsafe(ctx context.Context, leader cluster.Member) error {
+	body, err := json.Marshal(map[string]string{"name": leader.Name, "conn_url": leader.ConnURL, "api_url": leader.APIURL})
+	if err != nil {
+		return err
+	}
+	answer, err := c.call(ctx, http.MethodPost, "/failsafe", body)
+	if err == nil && string(answer) != "Accepted" {
+		err = fmt.Errorf("it answered %q", answer)
+	}
+	return err
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/go-chi/chi/v5/middleware"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/pgbaton/pgbaton/dcs"
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
 	"github.com/pgbaton/pgbaton/internal/cluster"
@@ -37,8 +38,9 @@ type Snapshot struct {
 	Member cluster.Member
 	Status ha.Status
 	// View is nil until etcd has answered.
-	View     *cluster.View
-	History  json.RawMessage
+	View *cluster.View
+	// Stored is the rest of what etcd holds. It is never nil.
+	Stored   *dcs.Snapshot
 	EtcdSeen time.Time
 	// At is the loop's last turn.
 	At mono.Instant
@@ -55,9 +57,22 @@ func (s *Snapshot) settings() cluster.Settings {
 type Node interface {
 	// Snapshot never returns nil.
 	Snapshot() *Snapshot
+	// Local is the configuration as last reloaded.
+	Local() *config.Local
+	// Credential is the one that changing requests must carry.
 	Credential() config.Credential
-	// Switchover returns once it has an answer or ctx ends.
-	Switchover(ctx context.Context, candidate string) ha.Answer
+	// Ask returns once it has an answer or ctx ends.
+	Ask(ctx context.Context, request ha.Request) ha.Answer
+	// Reload reads the local configuration again, and applies it unless it is wrong.
+	Reload() error
+	// ShowScheduledRestart sets what the member publishes; nil for nothing.
+	ShowScheduledRestart(restart *cluster.ScheduledRestart)
+
+	// These write to etcd, and have Snapshot show the result before they return.
+	// PutConfig fails with config.ErrInvalid or dcs.ErrChanged.
+	PutConfig(ctx context.Context, config []byte, revision int64) error
+	RequestHandover(ctx context.Context, handover cluster.Handover) (cluster.Handover, error)
+	ClearHandover(ctx context.Context, handover cluster.Handover) error
 }
 
 // SecretCredential returns the credential that a cluster secret stands for.
@@ -143,7 +158,7 @@ func (s *server) serveCluster(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (s *server) serveHistory(w http.ResponseWriter, _ *http.Request) {
-	history := s.node.Snapshot().History
+	history := s.node.Snapshot().Stored.History
 	if !json.Valid(history) {
 		history = json.RawMessage("[]")
 	}

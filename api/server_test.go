@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/pgbaton/pgbaton/dcs"
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/cluster"
@@ -20,6 +21,7 @@ import (
 )
 
 type fakeNode struct {
+	Node
 	snapshot   Snapshot
 	credential config.Credential
 	answer     ha.Answer
@@ -28,9 +30,9 @@ type fakeNode struct {
 	heard      chan int
 }
 
-func (n *fakeNode) Snapshot() *Snapshot                          { return &n.snapshot }
-func (n *fakeNode) Credential() config.Credential                { return n.credential }
-func (n *fakeNode) Switchover(context.Context, string) ha.Answer { return n.answer }
+func (n *fakeNode) Snapshot() *Snapshot                       { return &n.snapshot }
+func (n *fakeNode) Credential() config.Credential             { return n.credential }
+func (n *fakeNode) Ask(context.Context, ha.Request) ha.Answer { return n.answer }
 
 // newPair starts a leader and its quorum standby.
 func newPair(t *testing.T) (a, b *fakeNode) {
@@ -44,7 +46,7 @@ func newPair(t *testing.T) (a, b *fakeNode) {
 		t.Cleanup(server.Close)
 		n.url, member.APIURL, status.State = server.URL, server.URL+"/patroni", cluster.StateRunning
 		view.Members = append(view.Members, member)
-		n.snapshot = Snapshot{Scope: "demo", Member: member, Status: status, View: view, At: clock.Now()}
+		n.snapshot = Snapshot{Stored: &dcs.Snapshot{}, Scope: "demo", Member: member, Status: status, View: view, At: clock.Now()}
 		return n
 	}
 	a = start(cluster.Member{Name: "a"}, ha.Status{Writable: true, LeadsUntil: clock.Now().Add(time.Hour)})

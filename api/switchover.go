@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 )
 
@@ -78,7 +79,7 @@ func (s *server) switchover(w http.ResponseWriter, r *http.Request) (string, err
 		return Client{URL: leader.APIURL, Credential: s.node.Credential(), forwarding: true}.Switchover(ctx, request)
 	}
 	s.log.Info("switchover requested", "candidate", request.Candidate, "client", r.RemoteAddr)
-	switch answer := s.node.Switchover(ctx, request.Candidate); {
+	switch answer := s.node.Ask(ctx, ha.Switchover{Candidate: request.Candidate}); {
 	case answer.Refused:
 		return "", failure(http.StatusPreconditionFailed, "%v", answer.Err)
 	case answer.Err != nil && ctx.Err() != nil:

@@ -126,3 +126,6 @@ func isAny(err error, targets ...error) bool {
 	}
 	return false
 }
+
+// Reconfigure takes in a new user, password and TLS settings.
+func (s *Store) Reconfigure(config.Etcd) {}

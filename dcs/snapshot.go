@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
 // A Snapshot is the cluster at one revision of etcd. It is immutable.
@@ -21,11 +22,16 @@ type Snapshot struct {
 	Dynamic *config.Dynamic
 	// Secret is empty while its key is absent.
 	Secret string
-	// History is /history, or nil.
-	History json.RawMessage
-	// Problems describe values that are malformed, and so read as absent, and
-	// settings that this release refuses.
+	// Config, History and Failsafe are the values of those keys, or nil. Config
+	// may be one that Dynamic could not be read from.
+	Config, History, Failsafe json.RawMessage
+	// Slots are the positions of the leader's slots, from /status.
+	Slots     map[string]wal.LSN
+	Takeovers cluster.Takeovers
+	// Problems describe values that are malformed, and so read as absent.
 	Problems []string
+
+	handoverRevision int64
 }
 
 // decode fills in the rest of st from its image and from the state before it.
@@ -42,8 +48,10 @@ func (st *state) decode(old *state, seed *config.Dynamic) {
 		LeaderLease:     cluster.LeaseID(keys[keyLeader].lease),
 		SystemID:        string(keys[keyInitialize].data),
 		InitializeLease: cluster.LeaseID(keys[keyInitialize].lease),
+		Patroni:         cluster.PatroniKeys{Branch: wal.Branch{Timeline: 1}},
 	}
-	snapshot := &Snapshot{View: view, Secret: string(keys[keySecret].data)}
+	snapshot := &Snapshot{View: view, Secret: string(keys[keySecret].data), Config: keys[keyConfig].data,
+		handoverRevision: keys[keyFailover].revision}
 	st.snapshot, st.newerFormat, st.lastSecret = snapshot, false, cmp.Or(snapshot.Secret, st.lastSecret)
 
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
@@ -52,7 +60,6 @@ func (st *state) decode(old *state, seed *config.Dynamic) {
 		}
 	}
 	snapshot.Dynamic = cmp.Or(st.lastConfig, seed)
-	snapshot.Problems = append(snapshot.Problems, snapshot.Dynamic.Refused...)
 	view.Settings = snapshot.Dynamic.Settings
 	if view.Record == nil || view.Record.Mode == cluster.SyncOff {
 		view.SyncEdited = view.Version.Sync != 0
@@ -80,11 +87,28 @@ func (st *state) decodeKey(key string, old *state) (err error) {
 			st.lastConfig = dynamic
 		}
 	case keyStatus:
-		view.Optime, err = parseOptime(data)
-	case keyHistory:
-		if _, err = parseHistory(data); err == nil {
-			st.snapshot.History = data
+		var status statusValue
+		if err = json.Unmarshal(data, &status); err == nil {
+			view.Optime, st.snapshot.Slots = status.Optime, status.Slots
+			view.Patroni.Led = !status.Ours && status.Optime != 0 && st.keys[key].revision > view.Version.Record
 		}
+	case keySync:
+		readSync(data, &view.Patroni)
+	case keyHistory:
+		var entries []historyEntry
+		if entries, err = parseHistory(data); err == nil {
+			st.snapshot.History = data
+			readLastFork(entries, &view.Patroni)
+		}
+	case keyFailover:
+		view.Handover, err = parseHandover(data, st.keys[key].revision)
+	case keyFailsafe:
+		var members map[string]string
+		if err = json.Unmarshal(data, &members); err == nil {
+			st.snapshot.Failsafe, view.Patroni.Failsafe = data, slices.Sorted(maps.Keys(members))
+		}
+	case keyTakeovers:
+		st.snapshot.Takeovers, err = parseTakeovers(data)
 	default:
 		if name, ok := strings.CutPrefix(key, keyMembers); ok && name != "" && !strings.Contains(name, "/") {
 			var member cluster.Member

@@ -18,7 +18,7 @@ import (
 	"github.com/pgbaton/pgbaton/internal/config"
 )
 
-// The keys, relative to the cluster's prefix. The last two are not Patroni's.
+// The keys, relative to the cluster's prefix. The last three are not Patroni's.
 const (
 	keyInitialize = "initialize"
 	keyConfig     = "config"
@@ -26,15 +26,19 @@ const (
 	keySync       = "sync"
 	keyStatus     = "status"
 	keyHistory    = "history"
+	keyFailover   = "failover"
+	keyFailsafe   = "failsafe"
 	keyMembers    = "members/"
 	keyRecord     = "pgbaton/record"
 	keySecret     = "pgbaton/secret"
+	keyTakeovers  = "pgbaton/takeovers"
 )
 
 // Errors that callers can act on.
 var (
 	ErrLeaseGone   = errors.New("this member has no live lease in etcd")
 	ErrNotLeader   = errors.New("the leader key does not name this member")
+	ErrChanged     = errors.New("someone else has changed the key meanwhile; try again")
 	ErrNewerFormat = errors.New("the cluster's record was written by a newer pgbaton; upgrade this member")
 )
 

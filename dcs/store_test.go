@@ -62,12 +62,12 @@ func TestOnlyOneOfTwoCandidatesLeads(t *testing.T) {
 		t.Errorf("the loser sees %+v", v)
 	}
 	a.expect(keySync, `{"leader":"a","quorum":1,"sync_standby":"x,y"}`)
-	if err := b.PutStatus(b.ctx, 1, nil); !errors.Is(err, ErrNotLeader) {
+	if err := b.PutStatus(b.ctx, Status{Optime: 1}); !errors.Is(err, ErrNotLeader) {
 		t.Errorf("status from a standby: %v", err)
 	}
 	history := wal.History{{Timeline: 1}, {Timeline: 2, Begin: 64}}
-	check(t, a.PutHistory(a.ctx, history, "a", time.Unix(0, 0).UTC()))
-	check(t, a.PutHistory(a.ctx, history, "b", time.Now()))
+	check(t, a.PutHistory(a.ctx, history, 0, "a", time.Unix(0, 0).UTC()))
+	check(t, a.PutHistory(a.ctx, history, 0, "b", time.Now()))
 	a.expect(keyHistory, `[[1,64,"no recovery target specified","1970-01-01T00:00:00.000000+00:00","a"]]`)
 
 	good := a.set(keyConfig, `{"ttl":40}`)

@@ -1,6 +1,7 @@
 package dcs
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,22 +21,25 @@ type storedRecord struct {
 	cluster.Record
 }
 
-func parseRecord(data []byte) (*cluster.Record, error) {
-	// The format is read alone, since a later one may give other fields new types.
+// parseFormat reads the format first and alone, since a later one may give other fields new types.
+func parseFormat(data []byte, format float64, value any) error {
 	var header struct {
 		Format float64 `json:"format"`
 	}
-	if err := json.Unmarshal(data, &header); err != nil {
-		return nil, err
+	switch err := json.Unmarshal(data, &header); {
+	case err != nil:
+		return err
+	case header.Format > format:
+		return ErrNewerFormat
+	case header.Format != format:
+		return errors.New("it names no known format")
 	}
-	if header.Format > recordFormat {
-		return nil, ErrNewerFormat
-	}
-	if header.Format != recordFormat {
-		return nil, errors.New("it names no known format")
-	}
+	return json.Unmarshal(data, value)
+}
+
+func parseRecord(data []byte) (*cluster.Record, error) {
 	var stored storedRecord
-	if err := json.Unmarshal(data, &stored); err != nil {
+	if err := parseFormat(data, recordFormat, &stored); err != nil {
 		return nil, err
 	}
 	if err := stored.Check(); err != nil {
@@ -59,6 +63,35 @@ func syncOf(r *cluster.Record) syncValue {
 	return sync
 }
 
+// readSync takes a malformed value for an empty one, as Patroni does. A pgbaton leader rewrites it anyway.
+func readSync(data []byte, keys *cluster.PatroniKeys) {
+	var sync syncValue
+	if json.Unmarshal(data, &sync) != nil {
+		return
+	}
+	keys.SyncLeader, keys.Quorum = sync.Leader, max(sync.Quorum, 0)
+	if sync.Standbys == nil {
+		return
+	}
+	for name := range strings.SplitSeq(*sync.Standbys, ",") {
+		name = strings.TrimSpace(name)
+		if name != "" && name != "*" && !strings.HasPrefix(name, "__patroni_") && !slices.Contains(keys.Standbys, name) {
+			keys.Standbys = append(keys.Standbys, name)
+		}
+	}
+}
+
+func failsafeText(r *cluster.Record) []byte {
+	urls := map[string]string{}
+	for _, member := range r.Members {
+		if slices.Contains(r.Failsafe, member.Name) {
+			urls[member.Name] = member.APIURL
+		}
+	}
+	text, _ := json.Marshal(urls) // strings always can be
+	return text
+}
+
 func parseMember(name string, data []byte) (cluster.Member, error) {
 	member := &cluster.Member{Name: name}
 	if err := json.Unmarshal(data, &member); err != nil {
@@ -72,16 +105,17 @@ func parseMember(name string, data []byte) (cluster.Member, error) {
 
 // statusValue is Patroni's /status.
 type statusValue struct {
-	Optime      wal.LSN  `json:"optime"`
-	RetainSlots []string `json:"retain_slots,omitempty"`
+	Status
+	// Ours is lost when Patroni writes the key, which shows that it has led.
+	Ours bool `json:"pgbaton"`
 }
 
-func parseOptime(data []byte) (wal.LSN, error) {
-	var status statusValue
-	if err := json.Unmarshal(data, &status); err != nil {
-		return 0, err
-	}
-	return status.Optime, nil
+// A Status is what the leader publishes of its WAL.
+type Status struct {
+	Optime wal.LSN `json:"optime"`
+	// Slots has each slot's restart_lsn, or confirmed_flush_lsn if it is logical.
+	Slots       map[string]wal.LSN `json:"slots,omitempty"`
+	RetainSlots []string           `json:"retain_slots,omitempty"`
 }
 
 // A historyEntry is the timeline that ended, where and why, and optionally when
@@ -99,11 +133,27 @@ func parseHistory(data []byte) ([]historyEntry, error) {
 	return entries, nil
 }
 
-// mergeHistory returns /history for a history, keeping what stored says of the same forks.
-func mergeHistory(stored []byte, history wal.History, leader string, at time.Time) ([]byte, error) {
+func readLastFork(entries []historyEntry, keys *cluster.PatroniKeys) {
+	if len(entries) == 0 {
+		return
+	}
+	var branch wal.Branch
+	last := entries[len(entries)-1]
+	if json.Unmarshal(last[0], &branch.Timeline) != nil || json.Unmarshal(last[1], &branch.Begin) != nil {
+		return
+	}
+	branch.Timeline++
+	if keys.Branch = branch; len(last) > 4 {
+		_ = json.Unmarshal(last[4], &keys.Promoted) // it stays empty
+	}
+}
+
+// mergeHistory returns /history for a history, keeping what stored says of the
+// same forks. It has at most limit entries, unless that is zero.
+func mergeHistory(stored []byte, history wal.History, limit int, leader string, at time.Time) ([]byte, error) {
 	known, _ := parseHistory(stored) // a malformed value is replaced
 	entries := []any{}
-	for i := 1; i < len(history); i++ {
+	for i := max(1, len(history)-cmp.Or(limit, len(history))); i < len(history); i++ {
 		ended, end := history[i-1].Timeline, uint64(history[i].Begin)
 		found := slices.IndexFunc(known, func(e historyEntry) bool {
 			return string(e[0]) == fmt.Sprint(ended) && string(e[1]) == fmt.Sprint(end)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/wal"
@@ -49,8 +50,14 @@ func (s *Store) operations(w cluster.Write, now *state) ([]*pb.RequestOp, error)
 		return []*pb.RequestOp{s.put(keyInitialize, nil, w.Lease)}, nil
 	case cluster.Depose:
 		return []*pb.RequestOp{s.remove(keyLeader)}, nil
+	case cluster.Witness:
+		ops, err := s.putRecord(w.Record)
+		return ops[:min(1, len(ops))], err
 	case cluster.Resign:
 		ops, err := s.putRecord(w.Record)
+		if r := w.Record; err == nil && r.Kind != cluster.Native && r.Release != nil && r.Release.Successor != "" && r.Release.Successor != r.Leader.Name {
+			ops = append(ops, s.put(keyFailover, handoverText(cluster.Handover{Leader: r.Leader.Name, Candidate: r.Release.Successor}), 0))
+		}
 		return append(ops, s.remove(keyLeader)), err
 	case cluster.Lead:
 		ops, err := s.putRecord(w.Record)
@@ -58,6 +65,15 @@ func (s *Store) operations(w cluster.Write, now *state) ([]*pb.RequestOp, error)
 			return nil, err
 		}
 		ops = append(ops, s.put(keyLeader, []byte(w.Record.Leader.Name), w.Lease))
+		if w.Record.Term == w.Record.Generation {
+			ops = append(ops, nested(&pb.TxnRequest{
+				Compare: []*pb.Compare{s.compareValue(keyFailover, pb.Compare_NOT_EQUAL, noHandover)},
+				Success: []*pb.RequestOp{s.put(keyFailover, []byte(noHandover), 0)},
+			}))
+		}
+		if len(w.Record.Failsafe) > 0 {
+			ops = append(ops, s.put(keyFailsafe, failsafeText(w.Record), 0))
+		}
 		if id := w.Record.SystemID; id != "" {
 			ops = append(ops, nested(&pb.TxnRequest{
 				Compare: []*pb.Compare{s.compareValue(keyInitialize, pb.Compare_EQUAL, id)},
@@ -111,14 +127,16 @@ func (s *Store) PutMember(ctx context.Context, member cluster.Member) error {
 }
 
 // PutStatus publishes the leader's position, or fails with ErrNotLeader.
-func (s *Store) PutStatus(ctx context.Context, optime wal.LSN, retainSlots []string) error {
-	return s.update(ctx, keyStatus, 0, true, func([]byte) ([]byte, error) { return json.Marshal(statusValue{optime, retainSlots}) })
+func (s *Store) PutStatus(ctx context.Context, status Status) error {
+	return s.update(ctx, keyStatus, 0, true, func([]byte) ([]byte, error) { return json.Marshal(statusValue{status, true}) })
 }
 
 // PutHistory publishes the leader's timeline history, or fails with
 // ErrNotLeader. If the last fork is not yet listed, it gets leader and at.
-func (s *Store) PutHistory(ctx context.Context, history wal.History, leader string, at time.Time) error {
-	return s.update(ctx, keyHistory, 0, true, func(stored []byte) ([]byte, error) { return mergeHistory(stored, history, leader, at) })
+func (s *Store) PutHistory(ctx context.Context, history wal.History, limit int, leader string, at time.Time) error {
+	return s.update(ctx, keyHistory, 0, true, func(stored []byte) ([]byte, error) {
+		return mergeHistory(stored, history, limit, leader, at)
+	})
 }
 
 // update rewrites one key if that changes it. It swaps rather than puts, so that
@@ -180,4 +198,12 @@ func (s *Store) remove(key string) *pb.RequestOp {
 
 func nested(txn *pb.TxnRequest) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: txn}}
+}
+
+// RemoveCluster deletes every key of the cluster.
+func (s *Store) RemoveCluster(ctx context.Context) error {
+	_, err := s.transact(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestDeleteRange{
+		RequestDeleteRange: &pb.DeleteRangeRequest{Key: []byte(s.prefix), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(s.prefix))},
+	}}}})
+	return err
 }

@@ -1,8 +1,12 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"net/http"
+	"slices"
 	"syscall"
 	"time"
 
@@ -130,3 +134,44 @@ func (s *story) clonedOnlyIf(needed bool, node *lab.Host, since time.Time) {
 		s.noCloneSince(since)
 	}
 }
+
+// ask makes a changing request with the cluster secret, and returns the answer if its status is the one wanted.
+func (s *story) ask(node *lab.Host, method, path, body string, want int) string {
+	s.t.Helper()
+	secret, err := s.Credential(s.ctx)
+	s.must(err)
+	status, answer, err := node.Request(s.ctx, method, path, body, cmp.Or(s.credential, secret))
+	s.must(err)
+	s.must(require(status == want, "%s answers %s %s with %d, not %d: %s", node, method, path, status, want, answer))
+	return answer
+}
+
+// patchConfig changes /config through a node.
+func (s *story) patchConfig(node *lab.Host, patch string) {
+	s.t.Helper()
+	s.ask(node, http.MethodPatch, "/config", patch, http.StatusOK)
+}
+
+// startedAt tells one run of a node's PostgreSQL from another.
+func (s *story) startedAt(node *lab.Host) string {
+	s.t.Helper()
+	return s.sql(node, "SELECT pg_postmaster_start_time()")
+}
+
+func (s *story) node(name string) *lab.Host {
+	s.t.Helper()
+	at := slices.IndexFunc(s.Nodes, func(h *lab.Host) bool { return h.Name == name })
+	s.must(require(at >= 0, "%q is no node", name))
+	return s.Nodes[at]
+}
+
+// fieldOf returns a field of a JSON object in a form that can be compared, or nothing.
+func fieldOf(object, name string) string {
+	var fields map[string]any
+	if json.Unmarshal([]byte(object), &fields) != nil || fields[name] == nil {
+		return ""
+	}
+	return fmt.Sprint(fields[name])
+}
+
+func hasField(object, name string) bool { return fieldOf(object, name) != "" }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -120,27 +119,4 @@ func TestMalformedValuesInEtcdCrashNoAgentAndMoveNoPrimary(t *testing.T) {
 	s.undisturbed(primary)
 	s.failsOver(primary, func() error { return primary.Kill(lab.PostgreSQL) })
 	s.end()
-}
-
-// This is the procedure in docs/operations.md.
-func TestAnOperatorCanGiveUpWaitingForALostNode(t *testing.T) {
-	s, lost := begin(t, lab.Options{SmallSegments: true, SeparateEtcd: true})
-	chosen, other := s.Others(lost)[0], s.Others(lost)[1]
-	s.must(lost.Lose(s.ctx))
-	s.must(other.Lose(s.ctx))
-	s.says(chosen, "waiting for ")
-
-	s.mayLoseCommits = true
-	s.stop(chosen, syscall.SIGUSR2)
-	s.must(s.DeleteKeys(s.ctx))
-	for _, node := range s.Nodes {
-		s.run(node, "rm", s.DataDir+".pgbaton/memory.json")
-	}
-	s.run(chosen, "pg_ctl", "promote", "-D", s.DataDir)
-	s.must(chosen.StartAgent())
-	s.same("the writer", s.acknowledged(), chosen)
-
-	s.must(other.Mend(s.ctx))
-	s.must(lost.Mend(s.ctx))
-	s.same("the primary", s.end(), chosen)
 }

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"testing"
 	"time"
@@ -36,6 +37,8 @@ type story struct {
 	// writes is the latest of ledgers.
 	writes  *ledger.Ledger
 	ledgers []*ledger.Ledger
+	// credential, if set, is used in place of the cluster secret.
+	credential *url.Userinfo
 	// These waive a promise that the story's settings or fault do not carry.
 	mayLoseCommits, mayTakeStaleLocalCommits bool
 }

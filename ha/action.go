@@ -11,8 +11,8 @@ import (
 )
 
 // An Action is something for the agent to do. Actions begin in order and none
-// may block the loop. At most one Write, Refresh, Probe, Save, Checkpoint and
-// TendSlots each is under way, and each ends with its event.
+// may block the loop. At most one Write, Refresh, Probe, Save, Checkpoint,
+// Identify and TendSlots each is under way, and each ends with its event.
 type Action interface{ isAction() }
 
 // SetDeadline tells the guard until when PostgreSQL may run; mono.Forever for
@@ -53,6 +53,16 @@ type TendSlots struct {
 	Drop []string
 }
 
+// Identify asks a server that sends no heartbeats where it stands. Identified follows.
+type Identify struct{ Server pgstate.Upstream }
+
+// Call asks a Patroni member for its status, or with Failsafe to stay out of
+// elections. Called follows. Each member has at most one under way.
+type Call struct {
+	To       cluster.Address
+	Failsafe bool
+}
+
 // Run starts a job, after cancelling any that is running and waiting for that
 // to end. Done follows, for a cancelled job too.
 type Run struct {
@@ -60,9 +70,10 @@ type Run struct {
 	Job Job
 }
 
-// Answer ends a switchover. Refused says that it never began.
+// Answer ends a request. Refused says that it never began.
 type Answer struct {
-	ID      uint64
+	ID uint64
+	// Leader is who leads after a switchover or a failover.
 	Leader  string
 	Err     error
 	Refused bool
@@ -79,6 +90,8 @@ func (Probe) isAction()       {}
 func (Save) isAction()        {}
 func (Checkpoint) isAction()  {}
 func (TendSlots) isAction()   {}
+func (Identify) isAction()    {}
+func (Call) isAction()        {}
 func (Run) isAction()         {}
 func (Answer) isAction()      {}
 func (Exit) isAction()        {}
@@ -129,9 +142,12 @@ type Rewind struct {
 }
 
 // Clone replaces a stopped server's data with a copy of From, and keeps the
-// old data. If it fails, the directory is as it was.
+// old data. If it fails, the directory is as it was. With no ConnURL in From,
+// only the methods that need no server are tried.
 type Clone struct {
 	From pgstate.Upstream
+	// Ordered says that an operator asked, so the old data may go to make room.
+	Ordered bool
 	// AfterFailedRewind tells which remove_data_directory setting applies.
 	AfterFailedRewind bool
 }
@@ -139,6 +155,16 @@ type Clone struct {
 // DiscardOld deletes the data that a Clone replaced.
 type DiscardOld struct{}
 
+// A Hook runs one of the user's commands, for a bounded time.
+type Hook string
+
+// The hooks that the rules wait for.
+const (
+	PrePromote Hook = "pre_promote"
+	BeforeStop Hook = "before_stop"
+)
+
+func (Hook) isJob()       {}
 func (Inspect) isJob()    {}
 func (Bootstrap) isJob()  {}
 func (Start) isJob()      {}

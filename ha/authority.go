@@ -41,7 +41,7 @@ func (n *Node) noteLease() {
 	switch {
 	case n.etcdIsBehind():
 		// Nobody is elected on a rolled-back etcd without us.
-	case view.Version.Leader == 0 && l.record.Mode == cluster.SyncOff:
+	case view.Version.Leader == 0 && l.record.OnLease():
 		l.leasedUntil = min(l.leasedUntil, n.now)
 	case view.LeaderLease != 0 && view.LeaderLease == n.store.lease.ID:
 		l.leasedUntil = n.leaseEnd()
@@ -74,10 +74,11 @@ func (n *Node) authorityIfLanded(w *attempt) mono.Instant {
 }
 
 func (n *Node) authorityUnder(record *cluster.Record, heldUntil, leasedUntil mono.Instant) mono.Instant {
+	leasedUntil = max(leasedUntil, n.promisedByAll(record.Failsafe))
 	switch {
 	case record.Paused:
 		return mono.Forever
-	case record.Mode == cluster.SyncOff:
+	case record.OnLease():
 		return leasedUntil
 	case record.Quorum.Acks == 0:
 		// Nobody else can be elected, so standbys on their way in count as well as the lease.
@@ -118,7 +119,7 @@ func (n *Node) promisedSinceRollback() bool {
 // holdNeeded returns the Hold for the next record: none while promises come in good time.
 func (n *Node) holdNeeded(next *cluster.Record) time.Duration {
 	l := n.lead
-	if next.Quorum.Acks == 0 || next.Paused {
+	if next.Quorum.Acks == 0 || next.Paused || next.Kind != cluster.Native {
 		return 0
 	}
 	hold := max(n.store.settings.TTL, 2*n.timeout())

@@ -22,12 +22,16 @@ func (n *Node) createClusterIfNone() Decision {
 	case s.job != nil:
 		return s.jobReason
 	case (view.SystemID != "" || view.Version.Leader != 0) && !ownClaim:
-		return troubled("waiting: etcd holds a cluster of this scope with no pgbaton record; " +
-			"start the member that led last, or choose another scope (joining a Patroni cluster is not supported)")
+		return troubled("waiting: etcd holds a cluster of this scope, but not who leads it; " +
+			"start the member that led last, or choose another scope")
 	case n.paused():
-		return steady("the cluster is paused, and has not been created")
+		return steady("the cluster is paused, and has not been created").endedBy(resumeCommand)
 	case !n.hasLease():
 		return busy("waiting for etcd")
+	case n.store.settings.Remote.On && s.data.Condition == pgstate.Intact && !s.mayBePrimary():
+		return n.claim(cluster.Quorum{}, busy("founding the standby cluster on my data"))
+	case n.opts.CannotLead != "":
+		return troubled("waiting for another member to create the cluster: %s", n.opts.CannotLead)
 	case s.data.Condition == pgstate.Intact && !s.data.Standby:
 		return n.claim(cluster.Quorum{}, busy("founding the cluster on my data"))
 	case s.data.Condition != pgstate.Empty:
@@ -47,6 +51,9 @@ func (n *Node) createClusterIfNone() Decision {
 		return busy("no cluster exists; asking for the right to create it")
 	case view.InitializeLease != n.store.lease.ID:
 		return busy("waiting for another member to create the cluster")
+	}
+	if n.store.settings.Remote.On {
+		return n.run(Clone{From: n.remote()}, busy("cloning %s, to create the standby cluster", remoteName))
 	}
 	n.memory.Unborn = true
 	if wait := n.rememberBefore(creating); wait.made() {

@@ -13,15 +13,19 @@ var rules = [...]func(*Node) Decision{
 	(*Node).leadIfLeader,
 	(*Node).learnTheServer,
 	(*Node).refuseAnotherCluster,
+	(*Node).witnessPatroni,
 	(*Node).exitIfKeepingPostgres,
 	(*Node).resumeLeading,
 	(*Node).stopStrayPrimary,
+	(*Node).keepStandbyLead,
 	(*Node).resignIfStillNamed,
 	(*Node).exitIfAsked,
 	(*Node).awaitEtcd,
 	(*Node).createClusterIfNone,
 	(*Node).finishRepair,
+	(*Node).restartStandby,
 	(*Node).restartHungStandby,
+	(*Node).watchMuteLeader,
 	(*Node).startWithoutTheLeader,
 	(*Node).electIfLeaderless,
 }
@@ -92,6 +96,8 @@ func (n *Node) stopStrayPrimary() Decision {
 		return Decision{} // it may yet found the cluster
 	case n.store.view == nil && (record == nil || n.stillNamed()) && n.within(n.store.settings.TTL, n.startedAt):
 		return Decision{} // the guard holds the last run's deadline
+	case n.store.view == nil && n.within(n.timeout(), n.startedAt):
+		return Decision{} // Patroni may have promoted it since the last run
 	case n.store.view == nil:
 		return n.run(Stop{}, troubled("stopping PostgreSQL: it runs as a primary, and etcd has not confirmed that it may"))
 	case n.stillNamed():
@@ -115,6 +121,9 @@ func (n *Node) paused() bool {
 	}
 	return n.store.settings.Paused
 }
+
+// leftAlone reports whether PostgreSQL is not to be started or repaired.
+func (n *Node) leftAlone() bool { return n.paused() && !n.owesStart && n.failover == nil }
 
 // stillNamed reports whether the record takes this node for a running primary.
 func (n *Node) stillNamed() bool {

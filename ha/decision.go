@@ -1,6 +1,9 @@
 package ha
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // A Decision is what a node is doing, and why, in plain words. Its text holds
 // nothing that changes while the decision stands, so it can be logged on change.
@@ -8,6 +11,29 @@ type Decision struct {
 	Mood   Mood
 	format string
 	args   []any
+	remedy command
+}
+
+// A command is something that an operator can run to end a wait. NAME stands for the member.
+type command string
+
+const (
+	resumeCommand     command = "pgbatonctl resume"
+	reinitCommand     command = "pgbatonctl reinit SCOPE NAME"
+	acceptLossCommand command = "pgbatonctl failover --candidate NAME --accept-data-loss"
+)
+
+func (d Decision) endedBy(remedy command) Decision {
+	d.remedy = remedy
+	return d
+}
+
+// Remedy returns the command that would end a member's wait, or nothing.
+func (d Decision) Remedy(scope, name string) string {
+	if d.remedy == "" {
+		return ""
+	}
+	return strings.NewReplacer("SCOPE", scope, "NAME", name).Replace(string(d.remedy))
 }
 
 // A Mood says how much attention a decision deserves.
@@ -35,6 +61,12 @@ func (d Decision) or(other Decision) Decision {
 	return other
 }
 
-func steady(format string, args ...any) Decision   { return Decision{Steady, format, args} }
-func busy(format string, args ...any) Decision     { return Decision{Busy, format, args} }
-func troubled(format string, args ...any) Decision { return Decision{Troubled, format, args} }
+func steady(format string, args ...any) Decision {
+	return Decision{Mood: Steady, format: format, args: args}
+}
+func busy(format string, args ...any) Decision {
+	return Decision{Mood: Busy, format: format, args: args}
+}
+func troubled(format string, args ...any) Decision {
+	return Decision{Mood: Troubled, format: format, args: args}
+}

@@ -49,41 +49,65 @@ func (n *Node) vote() Vote {
 		return Vote{}
 	}
 	vote := n.ballot.vote
-	vote.Stands = vote.cast() && n.server.running && n.exit == nil && n.hasLease() &&
+	vote.Stands = vote.cast() && n.server.running && n.exit == nil && n.hasLease() && !n.cannotLead() && !n.outsideFailsafe() &&
 		(n.opts.Tags.FailoverPriority > 0 || n.memory.Record.Leader == n.self())
 	return vote
 }
 
 func (n *Node) electIfLeaderless() Decision {
-	view, record := n.store.view, n.memory.Record
+	view, record, f := n.store.view, n.memory.Record, &n.follower
+	if f.leaderlessAt = cmp.Or(f.leaderlessAt, n.now); view.Version.Leader != 0 {
+		f.leaderlessAt = 0
+	}
 	switch {
-	case n.before(n.boundUntil()) && n.follower.heartbeat != nil:
+	case n.before(n.boundUntil()) && f.heartbeat != nil:
 		return Decision{}
+	case n.etcdWasRolledBack() && n.forced() && !n.before(n.boundUntil()):
+		return n.elect()
 	case n.etcdWasRolledBack() && view.Record == nil && view.Version.Record != 0:
 		return troubled("waiting for %s to rewrite the record in etcd, which I cannot read; if a newer release wrote it, upgrade this node",
 			record.Leader.Name)
 	case n.etcdWasRolledBack():
 		return troubled("waiting for %s: etcd has lost the cluster's state, and only the last leader can restore it "+
-			"(to start a new cluster instead, delete %s on every member)", record.Leader.Name, n.opts.StateDir)
+			"(to start a new cluster instead, delete %s on every member)", record.Leader.Name, n.opts.StateDir).endedBy(acceptLossCommand)
 	case n.etcdIsBehind():
 		return Decision{}
 	case view.Version.Leader != 0:
 		return n.deposeIfLost()
-	case n.paused():
-		return steady("the cluster has no leader, and is paused")
-	case record.Paused:
-		return troubled("waiting for %s: it led while the cluster was paused, and may be running still", record.Leader.Name)
-	case n.before(n.boundUntil()):
+	case n.paused() && n.successor() == "" && !n.owesStart:
+		return steady("the cluster has no leader, and is paused").endedBy(resumeCommand)
+	case record.Paused && !n.forced():
+		return troubled("waiting for %s: it led while the cluster was paused, and may be running still",
+			record.Leader.Name).endedBy(acceptLossCommand)
+	case n.before(n.boundUntil()) || n.boundByFailsafe():
 		return busy("the leader key is gone; waiting until %s can no longer be writing", record.Leader.Name)
+	case record.Release == nil && n.server.seen.Streaming && n.within(n.store.settings.PrimaryRaceBackoff, f.leaderlessAt) &&
+		n.within(n.timeout(), f.lag.movedAt):
+		return busy("the leader key is gone, but WAL still arrives; waiting for up to primary_race_backoff")
 	}
 	return n.elect()
+}
+
+// successor returns the member that an operator has chosen to lead next, if any.
+func (n *Node) successor() string {
+	if release := n.memory.Record.Release; release != nil && release.Ordered && n.within(answerWait, n.store.knownAt) {
+		return cmp.Or(n.store.view.Handover.Candidate, release.Successor)
+	}
+	if handover := &n.store.view.Handover; handover.At.IsZero() || !n.paused() {
+		return handover.Candidate
+	}
+	return ""
 }
 
 // deposeIfLost deletes an armed leader key once an election could succeed.
 func (n *Node) deposeIfLost() Decision {
 	record := n.memory.Record
-	if n.paused() || record.Paused || !n.lostTheLeader() {
+	if n.paused() && n.successor() == "" || record.Paused || !n.lostTheLeader() {
 		return Decision{}
+	}
+	if n.forced() && !n.failover.keyWasGone {
+		n.depose()
+		return troubled("deposing %s: an operator has forced a failover", record.Leader.Name)
 	}
 	var unsure []string
 	for _, voter := range record.Quorum.Voters {
@@ -97,15 +121,19 @@ func (n *Node) deposeIfLost() Decision {
 			return Decision{}
 		}
 		return troubled("waiting for %s: %s is silent, but too few voters have lost it to hold an election",
-			strings.Join(unsure, ", "), record.Leader.Name)
+			strings.Join(unsure, ", "), record.Leader.Name).endedBy(acceptLossCommand)
 	}
 	if record.Quorum.Acks == 0 && n.within(n.store.settings.TTL, n.store.knownAt) {
 		return Decision{}
 	}
+	n.depose()
+	return troubled("deposing %s: an election quorum has not heard from it for failover_timeout", record.Leader.Name)
+}
+
+func (n *Node) depose() {
 	if n.store.write == nil && !n.before(n.store.writeRetry.at) {
 		n.propose(cluster.Depose, 0, nil)
 	}
-	return troubled("deposing %s: an election quorum has not heard from it for failover_timeout", record.Leader.Name)
 }
 
 // elect detaches, drains and votes, and then stands if it may.
@@ -113,15 +141,22 @@ func (n *Node) elect() Decision {
 	record, s, b := n.memory.Record, &n.server, &n.ballot
 	// From here on this node neither promises to the old leader nor streams from it.
 	n.memory.VotedUnder, n.follower.heartbeat, n.follower.needsRepair = record.Generation, nil, false
+	n.callForVotes()
 	switch {
 	case n.store.write != nil && n.store.write.Kind == cluster.Lead:
 		return n.campaigning()
 	case s.data.Condition != pgstate.Intact || n.memory.Unborn:
 		wait := troubled("waiting for a leader: I have no usable data (%s led last)", record.Leader.Name)
+		if s.data.Condition == pgstate.Empty && n.opts.RestoresAlone && !n.paused() {
+			n.follower.cloning = nil
+			return n.run(Clone{}, busy("restoring from a backup: I have no data, and there is no leader to copy"))
+		}
 		if !n.within(2*time.Second, s.describedAt) {
 			return n.run(Inspect{}, wait) // its volume may have been mounted since
 		}
 		return wait
+	case n.leftAlone() && !s.running || n.paused() && s.mayBePrimary():
+		return steady("the cluster is paused, so PostgreSQL is left as it is").endedBy(resumeCommand)
 	case !s.running && n.before(n.abstainUntil):
 		return busy("leaving the election to the standbys")
 	case !s.running:
@@ -136,10 +171,10 @@ func (n *Node) elect() Decision {
 		b.catchUp = nil
 		return n.drain(busy("detaching: the cluster has no leader, so my WAL position must stand still"))
 	}
-	if branch := s.data.History.Find(s.data.End.Timeline); !branch.Same(record.Branch) && record.Leader != n.self() &&
+	if branch := s.data.History.Find(s.data.End.Timeline); !onLeadersTimeline(branch, record) && record.Leader != n.self() && !n.forced() &&
 		(record.Mode != cluster.SyncOff || branch.Timeline <= record.Branch.Timeline) {
 		return troubled("waiting for a leader: my data is not on timeline %d of %s, which led last",
-			record.Branch.Timeline, record.Leader.Name)
+			record.Branch.Timeline, record.Leader.Name).endedBy(acceptLossCommand)
 	}
 	if !b.vote.cast() {
 		b.castAt = n.now
@@ -201,9 +236,13 @@ func (n *Node) safeFrom() (position wal.Position, missing []string) {
 func (n *Node) stand() Decision {
 	record, b := n.memory.Record, &n.ballot
 	safe, missing := n.safeFrom()
-	if missing != nil {
+	if n.forced() && (missing != nil || n.etcdIsBehind()) {
+		if wait := n.makeSureOfTheLoss(); wait.made() {
+			return wait
+		}
+	} else if missing != nil {
 		wait := troubled("waiting for %s: no reachable node can be shown to hold every acknowledged commit",
-			strings.Join(missing, " or "))
+			strings.Join(missing, " or ")).endedBy(acceptLossCommand)
 		if n.within(n.beat(), b.castAt) {
 			wait = busy("voted; collecting the other votes")
 		}
@@ -211,6 +250,12 @@ func (n *Node) stand() Decision {
 	}
 	if !n.vote().Stands {
 		return busy("voted; I do not stand")
+	}
+	if n.paused() && n.successor() != n.opts.Name && (n.switchover == nil && n.restart == nil || record.Leader != n.self()) {
+		return busy("voted; the cluster is paused, and I have not been asked to stand").endedBy(resumeCommand)
+	}
+	if wait := n.awaitPatroni(); wait.made() {
+		return wait
 	}
 	if b.ableAt == 0 {
 		b.ableAt = n.now
@@ -220,18 +265,18 @@ func (n *Node) stand() Decision {
 	}
 
 	behind := b.vote.End.Compare(safe) < 0
-	if further := n.furthest(); further != nil && (behind || !b.caughtUp) {
+	if further := n.furthest(); further != nil && (behind && !n.forced() || !b.caughtUp) {
 		b.caughtUp = true
 		b.catchUp = &catchUp{pgstate.Upstream{Name: further.From.Name, ConnURL: further.ConnURL}, further.Vote.End.LSN, n.now}
 		return n.streamTheRest()
 	}
-	if behind {
-		return troubled("waiting for a voter with WAL up to %s: it has voted, and gone silent since", safe)
+	if behind && !n.forced() {
+		return troubled("waiting for a voter with WAL up to %s: it has voted, and gone silent since", safe).endedBy(acceptLossCommand)
 	}
-	if record.Mode == cluster.SyncOff && record.Leader != n.self() {
+	if record.Mode == cluster.SyncOff && record.Leader != n.self() && !n.forced() && !n.store.settings.Remote.On && !n.relayedLast() {
 		if lost, limit := n.knownLoss(); lost > limit {
 			return troubled("waiting for %s: promoting me would lose %d bytes of WAL, and the limit is %d",
-				record.Leader.Name, lost, limit)
+				record.Leader.Name, lost, limit).endedBy(acceptLossCommand)
 		}
 	}
 	return n.claim(n.firstVoters(), n.campaigning())
@@ -239,6 +284,8 @@ func (n *Node) stand() Decision {
 
 func (n *Node) campaigning() Decision {
 	switch record := n.memory.Record; {
+	case n.forced():
+		return troubled("campaigning at %s: an operator has accepted the loss of whatever I lack", n.ballot.vote.End)
 	case record.Leader == n.self():
 		return busy("campaigning: I led last, so I hold every commit")
 	case record.Mode == cluster.SyncOff:
@@ -251,8 +298,11 @@ func (n *Node) campaigning() Decision {
 // candidate may be unable to reach etcd; the compare-and-swap keeps it safe.
 func (n *Node) giveWay() Decision {
 	record, b := n.memory.Record, &n.ballot
-	if release := record.Release; release != nil && release.Successor == n.opts.Name {
+	chosen := n.successor()
+	if release := record.Release; chosen == n.opts.Name || chosen == "" && release != nil && release.Successor == n.opts.Name {
 		return Decision{}
+	} else if _, live := n.store.view.Member(chosen); live && n.within(2*n.timeout(), b.ableAt) {
+		return busy("waiting for %s, the chosen successor", chosen)
 	} else if release != nil && release.Successor != "" && n.within(release.Patience, n.store.knownAt) {
 		report := n.peer(release.Successor).recent(n)
 		coming := report != nil && !report.Leaving && (report.From.Name != record.Leader.Name || report.From == record.Leader)
@@ -348,7 +398,7 @@ func (n *Node) firstVoters() cluster.Quorum {
 	for _, p := range n.peers {
 		report := p.recent(n)
 		switch {
-		case report == nil || report.Leaving || report.Tags.SyncPriority <= 0 || report.Generation != record.Generation:
+		case report == nil || report.Leaving || report.Cascades || report.Tags.SyncPriority <= 0 || report.Generation != record.Generation:
 		case report.Vote.cast():
 			if report.Vote.End.Compare(end) <= 0 && !report.Vote.Torn && !report.Unfit {
 				fit = append(fit, report.From)

@@ -1,9 +1,12 @@
 package ha
 
 import (
+	"time"
+
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
 // An Event is something that happened to a node.
@@ -65,12 +68,61 @@ type SlotsTended struct {
 	Err  error
 }
 
-// SwitchoverAsked asks the leader to hand over, to Candidate if one is named.
-// An Answer with the same ID follows.
-type SwitchoverAsked struct {
-	ID        uint64
-	Candidate string
+// Identified ends an Identify.
+type Identified struct {
+	Err      error
+	SystemID string
+	History  wal.History
+	Flushed  wal.LSN
 }
+
+// Called ends a Call. With no Err the member answered, or for a failsafe call accepted.
+type Called struct {
+	Name    string
+	Err     error
+	Primary bool
+	// End is how far a standby has got; zero if it cannot tell.
+	End wal.Position
+}
+
+// Reconfigured brings new options, with the same Name and Run.
+type Reconfigured struct{ Options Options }
+
+// Asked brings a request. An Answer with the same ID follows.
+type Asked struct {
+	ID      uint64
+	Request Request
+}
+
+// A Request comes from an operator, or from a Patroni member.
+type Request interface {
+	// begin returns why the request is refused, if it is.
+	begin(n *Node, id uint64) error
+}
+
+// Switchover asks the leader to hand over, to Candidate if one is named.
+type Switchover struct {
+	Candidate string
+	// AnyStandby lets in a candidate that is not synchronous. It streams the rest first.
+	AnyStandby bool
+}
+
+// Failover asks a member to take over from a leader that is gone. The other
+// members give way to it only if /failover names it too.
+type Failover struct{ AcceptLoss bool }
+
+// Restart asks for a restart of PostgreSQL. Timeout, if set, bounds the wait for it.
+type Restart struct{ Timeout time.Duration }
+
+// Reinit asks a standby to replace its data. It is answered as soon as it is accepted.
+type Reinit struct {
+	// Force cancels a clone or a rewind that is under way.
+	Force      bool
+	FromLeader bool
+}
+
+// Failsafe asks a member to stay out of elections for ttl, for a leader that has lost etcd.
+type Failsafe struct{}
 
 // ExitAsked asks the agent to end. Unless KeepPostgres, it first hands over
 // and stops PostgreSQL. An Exit follows.

@@ -1,6 +1,9 @@
 package ha
 
-import "github.com/pgbaton/pgbaton/internal/clock/mono"
+import (
+	"github.com/pgbaton/pgbaton/internal/clock/mono"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+)
 
 const causeShutdown = "the agent is shutting down"
 
@@ -44,12 +47,26 @@ func (n *Node) exitIfAsked() Decision {
 	if !n.server.running {
 		return n.exitAfterJob()
 	}
-	// Commits must not be left waiting on a server that has gone.
-	if record := n.memory.Record; record != nil && record.Quorum.Lists(n.opts.Name) &&
-		n.within(n.timeout(), n.follower.heardAt) && n.within(n.timeout(), n.exit.at) {
-		return busy("waiting to be dropped from the voters: %s", causeShutdown)
+	return n.leave(n.exit.at, "stopping", causeShutdown)
+}
+
+// leaving reports whether a standby is about to stop on purpose.
+func (n *Node) leaving() bool {
+	return n.exit != nil && !n.exit.keepPostgres || n.lead == nil && n.restart != nil && !n.restart.stopped
+}
+
+// leave stops a standby once no commit would be left waiting on it.
+func (n *Node) leave(askedAt mono.Instant, doing, cause string) Decision {
+	if record := n.memory.Record; record != nil && record.Quorum.Lists(n.opts.Name) && n.within(n.timeout(), n.follower.heardAt) {
+		patience := n.timeout()
+		if record.Kind == cluster.UnderPatroni {
+			patience = 2 * n.store.settings.LoopWait
+		}
+		if n.within(patience, askedAt) {
+			return busy("waiting to be dropped from the voters: %s", cause)
+		}
 	}
-	return n.run(Stop{shutdownGrace}, busy("stopping PostgreSQL: %s", causeShutdown))
+	return n.run(Stop{shutdownGrace}, busy("%s PostgreSQL: %s", doing, cause))
 }
 
 // exitAfterJob lets a job finish if interrupting it would cost the data directory.

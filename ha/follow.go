@@ -28,23 +28,42 @@ type followerState struct {
 	// clonedFrom is the lineage of a clone that has yet to be inspected.
 	clonedFrom wal.History
 	repairState
+	reinit *reinitOrder
+	// A standby that fails as a source is shunned until shunUntil, and until it has moved on from shunnedAt.
+	shunUntil mono.Instant
+	shunnedAt wal.LSN
+	// serving says that the leader took writes when last heard, and servedUntil when it last did.
+	serving     bool
+	servedUntil mono.Instant
+	// leaderlessAt is when the leader key was found gone; zero while it is there.
+	leaderlessAt mono.Instant
+	// failsafeUntil is how long a Patroni leader has been promised.
+	failsafeUntil mono.Instant
+}
+
+func (f *followerState) noteService(serving bool, now mono.Instant) {
+	if serving || f.serving {
+		f.servedUntil = now
+	}
+	f.serving = serving
 }
 
 func (f *followerState) forgetLeader() {
 	f.heartbeat, f.history, f.promise = nil, nil, Promise{}
-	f.realignments, f.cannotRewind, f.repairState = 0, nil, repairState{}
+	f.realignments, f.cannotRewind, f.repairState, f.reinit = 0, nil, repairState{}, nil
 	f.lag = lagMeter{replayed: f.lag.replayed, movedAt: f.lag.movedAt}
 }
 
 func (n *Node) hearHeartbeat(report *Report) {
 	f, m, heartbeat := &n.follower, &n.memory, report.Heartbeat
 	record := m.Record
-	if record == nil || record.Release != nil || report.From != record.Leader || report.Generation < record.Term ||
+	if record == nil || record.Release != nil || record.Mute() || report.From != record.Leader || report.Generation < record.Term ||
 		report.Generation > record.Generation || report.Generation <= m.VotedUnder ||
 		heartbeat.Asks <= 0 || heartbeat.Asks > cluster.LongestFailoverTimeout {
 		return
 	}
 	f.heartbeat, f.heardAt = report, n.now
+	f.noteService(heartbeat.Writable, n.now)
 	if len(heartbeat.History) > 0 {
 		f.history = heartbeat.History
 	}
@@ -67,19 +86,12 @@ func (n *Node) hearHeartbeat(report *Report) {
 // never empty, so that after a promotion commits wait from the very first.
 func (n *Node) detachedSetup() pgstate.Setup {
 	return pgstate.Setup{
+		Role:           n.standbyRole(),
+		LocalRevision:  n.opts.Revision,
 		StandbyList:    cluster.Placeholder,
 		Closed:         n.memory.Record.Leader == n.self(),
 		ConfigRevision: n.store.view.Version.Config,
 	}
-}
-
-func (n *Node) upstream() pgstate.Upstream {
-	leader := n.follower.heartbeat
-	upstream := pgstate.Upstream{Name: leader.From.Name, ConnURL: leader.ConnURL}
-	if n.store.settings.UseSlots {
-		upstream.Slot = n.slotName
-	}
-	return upstream
 }
 
 func (n *Node) attachedSetup() pgstate.Setup {
@@ -88,7 +100,7 @@ func (n *Node) attachedSetup() pgstate.Setup {
 	return setup
 }
 
-func (n *Node) source() rewind.Source {
+func (n *Node) rewindSource() rewind.Source {
 	f := &n.follower
 	return rewind.Source{SystemID: n.memory.Record.SystemID, History: f.history, Checkpointed: f.heartbeat.Heartbeat.Checkpointed}
 }
@@ -97,14 +109,20 @@ func (n *Node) source() rewind.Source {
 func (n *Node) follow() Decision {
 	f, s, record := &n.follower, &n.server, n.memory.Record
 	switch {
-	case n.paused() && (!s.running || s.mayBePrimary()):
-		return steady("the cluster is paused, so PostgreSQL is left as it is")
+	case n.paused() && s.mayBePrimary() || n.leftAlone() && !s.running && f.reinit == nil:
+		return steady("the cluster is paused, so PostgreSQL is left as it is").endedBy(resumeCommand)
+	case f.heartbeat == nil && record.Mute():
+		return n.awaitMuteLeader()
 	case f.heartbeat == nil || f.history == nil:
 		if n.within(n.timeout(), max(n.store.knownAt, f.heardAt)) {
 			return busy("waiting to hear from %s, the leader", record.Leader.Name)
 		}
 		return troubled("waiting for %s: it holds the leader key, but I do not hear from its agent", record.Leader.Name)
 	}
+	if f.reinit != nil {
+		return n.reinitialize()
+	}
+	n.watchCascade()
 	if repair := n.repairIfStuck(); repair.made() {
 		return repair
 	}
@@ -116,15 +134,16 @@ func (n *Node) follow() Decision {
 			return wait
 		}
 	}
-	if attach := busy("following %s", record.Leader.Name); !s.has(n.attachedSetup()) {
-		if s.seen.Streaming && s.setup.Upstream == n.upstream() {
-			attach = steady("streaming from %s", record.Leader.Name) // only parameters change
+	if setup := n.attachedSetup(); !s.has(setup) {
+		attach := busy("following %s", setup.Upstream.Name)
+		if s.seen.Streaming && s.setup.Upstream == setup.Upstream {
+			attach = steady("streaming from %s", setup.Upstream.Name) // only parameters change
 		}
 		if wait := n.rememberBefore(attach); wait.made() {
 			return wait
 		}
 		if s.seen.State == pgstate.Standby || s.seen.State == pgstate.Starting {
-			return n.run(Configure{n.attachedSetup()}, attach)
+			return n.run(Configure{setup}, attach)
 		}
 	}
 	return n.keepFollowing()
@@ -135,23 +154,32 @@ func (n *Node) follow() Decision {
 // diverged, and stays down.
 func (n *Node) startWithoutTheLeader() Decision {
 	s, record := &n.server, n.memory.Record
-	if s.running || n.paused() || n.follower.heartbeat != nil || n.store.view.Version.Leader == 0 ||
-		record.Leader == n.self() || !s.data.Standby || s.data.Restoring || !s.data.History.Tip().Same(record.Branch) ||
+	if s.running || n.leftAlone() || n.follower.heartbeat != nil || n.store.view.Version.Leader == 0 ||
+		record.Leader == n.self() || !s.data.Standby || s.data.Restoring || !onLeadersTimeline(s.data.History.Tip(), record) ||
 		n.within(n.timeout(), max(n.store.knownAt, n.follower.heardAt)) {
 		return Decision{}
 	}
 	return n.start(Start{Setup: n.detachedSetup()}, busy("starting PostgreSQL as a standby, though I do not hear from %s", record.Leader.Name))
 }
 
+// onLeadersTimeline goes by numbers where the record may lag behind the leader.
+func onLeadersTimeline(branch wal.Branch, record *cluster.Record) bool {
+	return branch.Same(record.Branch) || record.Mute() && branch.Timeline >= record.Branch.Timeline
+}
+
 // checkFit judges a running standby. It may not attach before: WAL that it
 // holds past the fork would pass for an acknowledgement of the leader's.
 func (n *Node) checkFit() Decision {
-	f, s, leader := &n.follower, &n.server, n.memory.Record.Leader.Name
+	f, s, leader := &n.follower, &n.server, n.follower.heartbeat.From.Name
 	stop := func(reason string) Decision {
 		if f.following = 0; n.paused() {
-			return troubled("I cannot follow %s (%s), and the cluster is paused", leader, reason)
+			return troubled("I cannot follow %s (%s), and the cluster is paused", leader, reason).endedBy(resumeCommand)
 		}
 		return n.run(Stop{handoverGrace}, busy("stopping PostgreSQL to fit it to %s: %s", leader, reason))
+	}
+	if n.streamsFromMuteLeader() {
+		n.fits()
+		return Decision{}
 	}
 	// Only an earlier verdict spares it this one: a standby past the fork can fetch the history file too.
 	if !n.memory.Lineage.Tip().Same(f.history.Tip()) {
@@ -182,7 +210,7 @@ func (n *Node) judge() rewind.Verdict {
 	if n.memory.Unborn {
 		return rewind.Verdict{Way: rewind.Clone, Reason: "another member created the cluster first"}
 	}
-	return rewind.Judge(data, n.source(), n.store.settings.UseRewind)
+	return rewind.Judge(data, n.rewindSource(), n.store.settings.UseRewind)
 }
 
 // mostRealignments is how often trimming or rewinding is tried before cloning.
@@ -190,8 +218,8 @@ const mostRealignments = 5
 
 // rejoin brings a stopped server back by the cheapest safe way.
 func (n *Node) rejoin() Decision {
-	f, record := &n.follower, n.memory.Record
-	leader := record.Leader.Name
+	f := &n.follower
+	leader := f.heartbeat.From.Name
 	if heartbeat := f.heartbeat.Heartbeat; !heartbeat.Writable && !heartbeat.Awaited && n.within(n.beat(), n.store.knownAt) {
 		return busy("waiting for %s to take writes before I add to its load", leader)
 	}
@@ -204,7 +232,7 @@ func (n *Node) rejoin() Decision {
 	switch {
 	case verdict.Way == rewind.Wait:
 		return busy("waiting to rejoin %s: %s", leader, verdict.Reason)
-	case record.Quorum.Lists(n.opts.Name): // even under other data: PostgreSQL counts acknowledgements by name
+	case n.countsAsVoter():
 		return busy("waiting to be dropped from the voters before my data is changed: %s", verdict.Reason)
 	case !n.within(n.timeout(), f.heardAt):
 		return troubled("waiting for %s: I need it to rejoin, but do not hear from its agent", leader)
@@ -217,16 +245,24 @@ func (n *Node) rejoin() Decision {
 	case verdict.Way == rewind.Trim:
 		return n.run(Trim{verdict.Fork, f.history}, busy("trimming my WAL to follow %s: %s", leader, verdict.Reason))
 	}
-	return n.run(Rewind{n.upstream(), n.source(), verdict.Fork}, busy("rewinding to follow %s: %s", leader, verdict.Reason))
+	return n.run(Rewind{n.leaderServer(), n.rewindSource(), verdict.Fork}, busy("rewinding to follow %s: %s", leader, verdict.Reason))
+}
+
+// countsAsVoter is true even under other data: PostgreSQL counts acknowledgements by name.
+func (n *Node) countsAsVoter() bool {
+	record := n.memory.Record
+	// Patroni in strict mode never drops its last standby.
+	return record.Quorum.Lists(n.opts.Name) && (record.Kind != cluster.UnderPatroni || !n.store.settings.Strict)
 }
 
 func (n *Node) clone(reason string, afterFailedRewind bool) Decision {
-	from := n.upstream()
+	from := n.cloneSource()
 	if from.Slot != "" && !n.follower.heartbeat.Heartbeat.HasSlot && n.server.job == nil {
 		return busy("waiting for %s to make my replication slot", from.Name)
 	}
 	n.follower.cloning = n.follower.history
-	return n.run(Clone{from, afterFailedRewind}, busy("cloning %s: %s", from.Name, reason))
+	job := Clone{From: from, AfterFailedRewind: afterFailedRewind, Ordered: n.follower.reinit != nil}
+	return n.run(job, busy("cloning %s: %s", from.Name, reason))
 }
 
 // finishRepair lets work on the data directory run to its end, unless its source has gone.
@@ -234,6 +270,12 @@ func (n *Node) finishRepair() Decision {
 	s := &n.server
 	if s.job == nil || !rewritesData(s.job) {
 		return Decision{}
+	}
+	if order := n.follower.reinit; order != nil && order.cancels == s.jobID {
+		return n.run(Stop{}, busy("giving up the copy, to begin again"))
+	}
+	if clone, cloning := s.job.(Clone); cloning && (clone.From.ConnURL == "" || clone.From.Remote) {
+		return s.jobReason // it needs no leader
 	}
 	if n.term() != s.jobTerm || n.memory.Record.Release != nil || n.store.view.Version.Leader == 0 && !n.before(n.boundUntil()) {
 		return n.run(Stop{}, troubled("giving up the copy: its source no longer leads"))
@@ -247,6 +289,9 @@ func (n *Node) repairEnded(job Job, err error) {
 	case Clone:
 		if err == nil {
 			f.clonedFrom, n.server.exits, n.server.crashes = f.cloning, retry{}, 0
+		}
+		if err == nil || n.server.retry.failures >= mostRemedyFailures {
+			f.reinit = nil
 		}
 	case Rewind, Trim:
 		// A failure that may pass, such as a full disk or a cut link, gets minutes before it costs a clone.
@@ -272,31 +317,39 @@ func (n *Node) drain(why Decision) Decision {
 
 func (n *Node) restartHungStandby() Decision {
 	s := &n.server
-	if !s.running || n.paused() || n.within(n.store.settings.StandbyStallTimeout, s.answeredAt) {
+	switch {
+	case !s.running || n.paused():
+		return Decision{}
+	case s.seen.Outgrown:
+		return n.run(Stop{handoverGrace}, busy("restarting PostgreSQL: the primary has raised a limit that a standby must match"))
+	case n.within(n.store.settings.StandbyStallTimeout, s.answeredAt):
 		return Decision{}
 	}
 	return n.run(Stop{}, troubled("restarting PostgreSQL: it has not answered for standby_stall_timeout"))
 }
 
 func (n *Node) keepFollowing() Decision {
-	f, s, leader := &n.follower, &n.server, n.memory.Record.Leader.Name
+	f, s, upstream := &n.follower, &n.server, n.upstream()
+	leader := upstream.Name
 	switch {
 	case s.seen.State == pgstate.Silent && n.within(n.timeout(), s.answeredAt):
 	case s.seen.State != pgstate.Standby:
 		return n.awaitAnswer()
 	case f.stuck:
-		return troubled("stuck: %s is ahead, and my replay stands still at %s; see PostgreSQL's log", leader, f.stuckAt)
-	case !s.seen.Streaming:
+		return troubled("stuck: %s is ahead, and my replay stands still at %s; see PostgreSQL's log", leader, f.stuckAt).endedBy(reinitCommand)
+	case upstream.ConnURL == "" && !s.data.HasOld:
+		return steady("replaying the WAL of %s from the archive", leader)
+	case !s.seen.Streaming && upstream.ConnURL != "":
 		n.hurry()
 		if n.within(n.timeout(), s.changed.at) {
 			return busy("following %s", leader)
 		}
 		return troubled("following %s, but not streaming; see PostgreSQL's log", leader)
-	case s.data.HasOld && f.lag.behind == 0 && !n.paused():
+	case s.data.HasOld && (f.lag.behind == 0 || upstream.ConnURL == "") && !n.paused():
 		return n.run(DiscardOld{}, busy("deleting the data that the clone replaced: the new copy streams"))
 	}
 	if !n.within(n.timeout(), f.heardAt) {
-		return troubled("streaming from %s, but I do not hear from its agent", leader)
+		return troubled("streaming from %s, but I do not hear from the leader's agent", leader)
 	}
 	return steady("streaming from %s", leader)
 }

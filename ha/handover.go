@@ -1,6 +1,7 @@
 package ha
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
@@ -20,6 +21,8 @@ type parting struct {
 	fenced bool
 	// drifted says that the record's voters may lack commits.
 	drifted bool
+	// undo is the record to put back, after a term in which nothing was promoted.
+	undo *cluster.Record
 }
 
 func (p *parting) decision(doing string) Decision {
@@ -37,7 +40,10 @@ func (n *Node) reasonToStepDown() *parting {
 	l, s := n.lead, &n.server
 	because := func(cause string) *parting { return &parting{release: cluster.Release{Cause: cause}} }
 	_, promotionFailed := s.failed.(Promote)
-	overdue := !n.within(n.store.settings.PrimaryHangTimeout, l.aliveAt)
+	overdue := !n.within(n.store.settings.PrimaryHangTimeout, l.aliveAt) && s.job != PrePromote
+	orderly := func(cause string) *parting {
+		return &parting{release: cluster.Release{Cause: cause}, grace: n.stopGrace(shutdownGrace), planned: true}
+	}
 	switch {
 	case !s.running && (!l.founding || s.startedAt >= l.since):
 		return n.afterCrash()
@@ -54,9 +60,31 @@ func (n *Node) reasonToStepDown() *parting {
 	case overdue && n.heir("") != nil:
 		return because("PostgreSQL has not answered or flushed WAL for primary_hang_timeout")
 	case n.exit != nil && !n.keepsPostgres() && n.switchover == nil:
-		return &parting{release: cluster.Release{Cause: causeShutdown}, grace: shutdownGrace, planned: true}
+		return orderly(causeShutdown)
+	case n.opts.CannotLead != "":
+		return orderly(n.opts.CannotLead)
+	case n.store.settings.Remote.On:
+		p := orderly("the cluster is to become a standby cluster")
+		p.release.Successor, p.release.Patience = n.opts.Name, n.store.settings.TTL
+		return p
 	}
 	return nil
+}
+
+// stopGrace is how long a primary gets to shut down cleanly.
+func (n *Node) stopGrace(usual time.Duration) time.Duration {
+	if n.lead.record.Mode == cluster.SyncOff {
+		return shutdownGrace // killing it could lose commits
+	}
+	return cmp.Or(n.store.settings.PrimaryStopTimeout, usual)
+}
+
+// vetoPromotion ends a term whose pre_promote has failed.
+func (n *Node) vetoPromotion(err error) {
+	n.barredUntil = n.now.Add(n.store.settings.TTL)
+	if l := n.lead; l != nil && l.ending == nil {
+		l.ending = &parting{release: cluster.Release{Cause: err.Error()}, grace: handoverGrace, undo: l.previous}
+	}
 }
 
 // afterCrash says how to part when PostgreSQL has stopped by itself.
@@ -122,7 +150,7 @@ func (n *Node) betterHeir(a, b *Report) bool {
 // agent could not see stop, as when its disk hangs.
 func (n *Node) leftToTheGuard() bool {
 	p := n.lead.ending
-	p.fenced = n.deadline > 0 && n.deadline <= p.stopBy && !n.before(p.stopBy.Add(n.timeout()/2))
+	p.fenced = p.stopBy != 0 && n.deadline > 0 && n.deadline <= p.stopBy && !n.before(p.stopBy.Add(n.timeout()/2))
 	return p.fenced
 }
 
@@ -175,6 +203,11 @@ func (n *Node) resignIfStillNamed() Decision {
 		} else if n.exit == nil {
 			release.Successor, release.Patience = n.opts.Name, n.store.settings.PrimaryStartTimeout
 		}
+	}
+	if undo := p.undo; undo != nil {
+		// What it said of the commits is as true as ever, so the others can be elected.
+		record.Leader, record.Branch, record.Mode, record.Quorum = undo.Leader, undo.Branch, undo.Mode, undo.Quorum
+		record.Kind, record.Failsafe = undo.Kind, undo.Failsafe
 	}
 	if p.drifted {
 		record.Quorum = cluster.Quorum{}

@@ -17,6 +17,8 @@ type jobState struct {
 	jobTerm   uint64
 	failed    Job
 	retry     retry
+	// forewarned says that before_stop has run for the present server.
+	forewarned bool
 }
 
 func sameKind(a, b Job) bool { return reflect.TypeOf(a) == reflect.TypeOf(b) }
@@ -56,6 +58,9 @@ func interrupts(next, running Job) bool {
 // job's effect shows; it returns the decision that stands meanwhile.
 func (n *Node) run(job Job, why Decision) Decision {
 	s := &n.server
+	if stop, stopping := job.(Stop); stopping && n.owesBeforeStop(stop.Grace) {
+		job = BeforeStop
+	}
 	if s.job != nil && !interrupts(job, s.job) {
 		return s.jobReason
 	}
@@ -70,6 +75,7 @@ func (n *Node) run(job Job, why Decision) Decision {
 	}
 	switch job := job.(type) {
 	case Start:
+		n.owesStart = false
 		s.running, s.promoted, s.data.Standby = true, job.AsPrimary, !job.AsPrimary
 		s.seen, s.startedAt, s.answeredAt = pgstate.Observation{State: pgstate.Starting}, n.now, n.now
 	case Promote:
@@ -92,7 +98,9 @@ func (e Done) applyTo(n *Node) {
 	}
 	job := s.job
 	s.changed = moment{n.turn, n.now}
-	if e.Err != nil {
+	if hook, ok := job.(Hook); ok {
+		n.hookEnded(hook, e.Err)
+	} else if e.Err != nil {
 		if !sameKind(job, s.failed) {
 			s.retry = retry{}
 		}
@@ -110,6 +118,22 @@ func (e Done) applyTo(n *Node) {
 	}
 	n.observe(&e.Observation)
 	s.job, s.probedAt = nil, n.now
+}
+
+// owesBeforeStop is false of a kill, which no script may delay.
+func (n *Node) owesBeforeStop(grace time.Duration) bool {
+	return n.opts.BeforeStop && grace > 0 && n.server.running && !n.server.forewarned
+}
+
+func (n *Node) hookEnded(hook Hook, err error) {
+	switch {
+	case hook == BeforeStop:
+		n.server.forewarned = true
+	case err != nil:
+		n.vetoPromotion(err)
+	case n.lead != nil:
+		n.lead.vetted, n.lead.aliveAt = true, n.now
+	}
 }
 
 func firstRetry(job Job) time.Duration {

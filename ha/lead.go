@@ -23,6 +23,8 @@ type leadership struct {
 
 	// founding says that the data starts as a primary, with no promotion.
 	founding bool
+	// restarted says that it has been the primary in this term already.
+	restarted bool
 	// servingTurn is when PostgreSQL was first seen as the primary; zero before.
 	servingTurn uint64
 	servingAt   mono.Instant
@@ -37,12 +39,19 @@ type leadership struct {
 	aliveAt mono.Instant
 	flushed wal.LSN
 	ending  *parting
+
+	// previous is the record that the term replaced, and vetted says that pre_promote has passed.
+	previous *cluster.Record
+	vetted   bool
+	takeover takeover
 }
 
 // A claim is what a candidate needs to begin its term, should its write land.
 type claim struct {
 	list             cluster.Quorum
 	founding, closed bool
+	previous         *cluster.Record
+	takeover         takeover
 }
 
 // claim tries to take the leader key. The record names no voter: from here
@@ -55,9 +64,13 @@ func (n *Node) claim(list cluster.Quorum, why Decision) Decision {
 	record := &cluster.Record{
 		Generation: n.nextGeneration(), SystemID: data.SystemID, Leader: n.self(),
 		Branch: data.History.Tip(), Mode: n.store.settings.Mode, Members: n.members(),
+		Kind: n.kind(), Failsafe: n.failsafeMembers(),
+	}
+	if n.store.settings.Remote.On && !n.server.mayBePrimary() {
+		record.Kind, record.Leader.DataID, record.Failsafe = cluster.StandbyCluster, cluster.UnknownData, nil
 	}
 	record.Term = record.Generation
-	if last != nil {
+	if last != nil && !last.Mute() && !record.Mute() {
 		record.Branch = last.Branch
 	}
 	if n.store.settings.Mode == cluster.SyncOff {
@@ -65,7 +78,8 @@ func (n *Node) claim(list cluster.Quorum, why Decision) Decision {
 	} else if list.Acks == 0 && n.store.settings.Strict {
 		list = cluster.Blocked
 	}
-	n.claimed = claim{list: list, founding: last == nil, closed: last != nil && last.Leader == n.self()}
+	n.claimed = claim{list: list, founding: last == nil, closed: last != nil && last.Leader == n.self(),
+		previous: last, takeover: n.beginTakeover()}
 	n.propose(cluster.Lead, n.store.lease.ID, record)
 	return why
 }
@@ -78,7 +92,8 @@ func (n *Node) landed(w *attempt) {
 		}
 		n.beginLeading(w.Record, n.claimed.list)
 		n.lead.founding, n.lead.closed = n.claimed.founding, n.claimed.closed
-		n.memory.Unborn = false
+		n.lead.previous, n.lead.takeover = n.claimed.previous, n.claimed.takeover
+		n.memory.Unborn, n.owesStart = false, false
 	}
 	l := n.lead
 	l.record, l.settled, l.doubts, l.staleUntil = w.Record, true, nil, 0
@@ -90,6 +105,8 @@ func (n *Node) beginLeading(record *cluster.Record, list cluster.Quorum) {
 	n.lead.list, n.lead.wasEmpty = list, list.Acks == 0
 	// A server that is a primary already may enforce any list at all.
 	n.lead.unchecked = n.server.mayBePrimary()
+	// Clients are using a primary that is taken over from Patroni, and must not be sent away.
+	n.lead.confirmed, n.lead.inherited = record.Kind == cluster.UnderPatroni, record.Kind == cluster.UnderPatroni
 	n.parting = nil
 	n.follower = followerState{}
 	for _, p := range n.peers {
@@ -122,15 +139,17 @@ func (n *Node) leadIfLeader() Decision {
 		return Decision{}
 	}
 	if known := n.memory.Record; known.Term != l.record.Term || known.SystemID != l.record.SystemID ||
-		!l.settled && n.store.write == nil && known != l.record || n.anotherClusterIsStored() {
+		!l.settled && n.store.write == nil && known != l.record || n.anotherClusterIsStored() || n.patroniTookTheKey() {
 		n.lead = nil // a restarted agent resumes afresh; any other stops its primary
 		return Decision{}
 	}
 	n.noteLease()
-	if l.ending == nil {
+	n.speakForPatroni()
+	n.callFailsafe()
+	if l.ending == nil && !n.stoppingToRestart() {
 		l.ending = n.reasonToStepDown()
 	}
-	if l.ending != nil && l.ending.stopBy == 0 {
+	if l.ending != nil && l.ending.stopBy == 0 && !n.owesBeforeStop(l.ending.grace) {
 		l.ending.stopBy = n.now.Add(l.ending.grace + n.beat())
 	}
 	if l.ending != nil && (!n.server.running || n.leftToTheGuard()) {
@@ -150,6 +169,10 @@ func (n *Node) leadIfLeader() Decision {
 	case l.servingTurn == 0:
 		return n.becomePrimary()
 	}
+	if restarting := n.restartPrimary(); restarting.made() {
+		return restarting
+	}
+	l.takeover.end(n)
 	return n.serve(stored)
 }
 
@@ -161,9 +184,11 @@ func (n *Node) anotherClusterIsStored() bool {
 func (n *Node) primarySetup() pgstate.Setup {
 	l := n.lead
 	return pgstate.Setup{
+		Role:           cluster.RolePrimary,
 		StandbyList:    l.standbyList(),
 		Closed:         l.closed && !l.confirmed,
 		ConfigRevision: n.store.view.Version.Config,
+		LocalRevision:  n.opts.Revision,
 	}
 }
 
@@ -173,9 +198,11 @@ func (n *Node) becomePrimary() Decision {
 	case s.job != nil:
 		return s.jobReason
 	case l.founding && !s.running:
-		return n.start(Start{Setup: n.primarySetup(), AsPrimary: true}, busy("starting the first primary"))
+		return n.start(Start{Setup: n.primarySetup(), AsPrimary: true}, busy("starting PostgreSQL as the primary"))
 	case s.mayBePrimary():
 		return n.awaitAnswer()
+	case n.opts.PrePromote && !l.vetted:
+		return n.run(PrePromote, busy("running pre_promote: I won the election for term %d", l.record.Term))
 	}
 	promoting := busy("promoting: I won the election for term %d", l.record.Term)
 	if wait := n.rememberBefore(promoting); wait.made() {
@@ -219,7 +246,7 @@ func (n *Node) explainLead() Decision {
 	record := n.lead.record
 	switch {
 	case record.Paused:
-		return steady("leading; the cluster is paused, so there is no failover")
+		return steady("leading; the cluster is paused, so there is no failover").endedBy(resumeCommand)
 	case n.etcdIsSilent():
 		return troubled("leading; etcd does not answer, so no failover is possible")
 	case record.Mode == cluster.SyncOff:
@@ -228,6 +255,8 @@ func (n *Node) explainLead() Decision {
 		return steady("leading, as the only member")
 	case record.Quorum.Acks == 0:
 		return troubled("leading alone: no standby can vote, so commits are on this node only and no failover is possible")
+	case record.Kind == cluster.Mixed:
+		return steady("leading beside Patroni, so a failover takes ttl; commits wait for %v", &record.Quorum)
 	case record.Hold > 0:
 		return troubled("leading on the lease: too few of my voters' agents answer (commits wait for %v)", &record.Quorum)
 	}
@@ -256,6 +285,7 @@ func (n *Node) keepRecord(quorum cluster.Quorum) Decision {
 
 	want := *l.record
 	want.Quorum, want.Release, want.Paused = quorum, nil, n.paused()
+	want.Kind, want.Failsafe = n.kind(), n.failsafeMembers()
 	if mode := n.store.settings.Mode; mode != cluster.SyncOff || quorum.Acks == 0 {
 		want.Mode = mode
 	}
@@ -264,16 +294,16 @@ func (n *Node) keepRecord(quorum cluster.Quorum) Decision {
 	}
 	want.Hold = n.holdNeeded(&want)
 	var lease cluster.LeaseID
-	if want.Hold > 0 || want.Paused || quorum.Acks == 0 {
+	if want.Hold > 0 || want.Paused || quorum.Acks == 0 || want.Kind != cluster.Native {
 		if lease = n.store.lease.ID; !n.hasLease() {
 			return why
 		}
 	}
 	urgent := why.made() || view.Version.Leader == 0 || view.Leader != n.opts.Name || view.LeaderLease != lease ||
 		!quorum.Equal(l.record.Quorum) || want.Mode != l.record.Mode || want.Paused != l.record.Paused ||
-		want.Hold != l.record.Hold || n.holdIsDue() || len(l.doubts) > 0 || n.someoneDetached()
-	untidy := view.SyncEdited || view.SystemID != want.SystemID || view.Version.Config == 0 ||
-		l.confirmed && want.Branch != l.record.Branch || n.membersChanged()
+		want.Kind != l.record.Kind || want.Hold != l.record.Hold || n.holdIsDue() || len(l.doubts) > 0 || n.someoneDetached()
+	untidy := view.SyncEdited || view.SystemID != want.SystemID || view.Version.Config == 0 || view.Patroni.Led ||
+		l.confirmed && want.Branch != l.record.Branch || n.membersChanged() || !slices.Equal(want.Failsafe, l.record.Failsafe)
 	if urgent || untidy && n.etcdJustAnswered() {
 		record := want
 		record.Generation, record.Members = n.nextGeneration(), n.members()
@@ -285,7 +315,7 @@ func (n *Node) keepRecord(quorum cluster.Quorum) Decision {
 // someoneDetached reports whether a member needs a later generation to follow again.
 func (n *Node) someoneDetached() bool {
 	return slices.ContainsFunc(n.peers, func(p *peer) bool {
-		return p.report != nil && p.report.Detached && p.report.Generation == n.lead.record.Generation
+		return p.report != nil && p.report.Detached && p.report.Generation == n.memory.Record.Generation
 	})
 }
 
@@ -310,8 +340,8 @@ func (n *Node) members() []cluster.Address {
 }
 
 func (n *Node) membersChanged() bool {
-	recorded := n.lead.record.Members
-	return slices.ContainsFunc(n.peers, func(p *peer) bool {
+	recorded := n.memory.Record.Members
+	return !slices.Contains(recorded, cluster.Address{Name: n.opts.Name, APIURL: n.opts.APIURL}) || slices.ContainsFunc(n.peers, func(p *peer) bool {
 		if n.belongs(p) {
 			return !slices.Contains(recorded, p.Address)
 		}
@@ -325,6 +355,11 @@ func (n *Node) observeAsLeader(seen *pgstate.Observation) {
 	case pgstate.Primary:
 		if l.servingTurn == 0 && !n.server.data.Standby {
 			l.servingTurn, l.servingAt = n.turn, n.now
+			for _, p := range n.peers {
+				if l.founding {
+					p.keptUpAt = n.now // there was nothing to keep up with
+				}
+			}
 		}
 		if !seen.AwaitingFlush || seen.Flushed != l.flushed {
 			l.aliveAt = n.now
@@ -357,10 +392,10 @@ func (n *Node) hearAsLeader(p *peer, last *Report) {
 	}
 }
 
-// heartbeat returns what to tell the standbys, or nil if this is no primary.
+// heartbeat returns what to tell the standbys, or nil if this has not been a primary yet.
 func (n *Node) heartbeat() *Heartbeat {
 	l := n.lead
-	if l == nil || l.servingTurn == 0 {
+	if l == nil || l.servingTurn == 0 && !l.restarted {
 		return nil
 	}
 	n.outbox.heartbeat = Heartbeat{

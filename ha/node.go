@@ -9,6 +9,7 @@
 package ha
 
 import (
+	"errors"
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
@@ -16,7 +17,7 @@ import (
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
-// Options are what a node knows of itself for as long as its agent runs.
+// Options are what a node knows of itself from its own configuration.
 type Options struct {
 	Name, APIURL, ConnURL string
 	// Run is random, and tells this run of the agent from every other.
@@ -25,6 +26,14 @@ type Options struct {
 	MayBootstrap bool
 	// StateDir is where Memory is kept, for messages to name.
 	StateDir string
+	// Revision rises with each reload.
+	Revision int64
+	// CannotLead is why the node must not be a primary; empty if it may.
+	CannotLead string
+	// PrePromote and BeforeStop say which hooks are set.
+	PrePromote, BeforeStop bool
+	// RestoresAlone says that it can fill an empty directory with no leader to copy.
+	RestoresAlone bool
 }
 
 // A Node is one member's state.
@@ -55,9 +64,17 @@ type Node struct {
 	// deadline is the last one given to the guard.
 	deadline mono.Instant
 	// crashedAt is when PostgreSQL last crashed as a primary.
-	crashedAt  mono.Instant
+	crashedAt mono.Instant
+	// barredUntil keeps a node whose pre_promote failed from standing.
+	barredUntil mono.Instant
+	source      sourceState
+
 	switchover *switchover
+	restart    *restartOrder
+	failover   *failoverOrder
 	exit       *exitRequest
+	// owesStart says that PostgreSQL is to be started even in a pause, as an operator had it stopped.
+	owesStart bool
 }
 
 // Output is the result of one step.
@@ -105,6 +122,8 @@ func (n *Node) Step(now mono.Instant, event Event) Output {
 	n.armGuard()
 	n.sendWrite()
 	n.answerSwitchover()
+	n.answerRestart()
+	n.answerFailover()
 	n.sendReports()
 	n.saveMemory()
 	n.tendSlots()
@@ -128,6 +147,43 @@ func (n *Node) forgiveStall(now mono.Instant) {
 }
 
 func (Tick) applyTo(*Node) {}
+
+func (e Reconfigured) applyTo(n *Node) {
+	n.opts = e.Options
+	for _, p := range n.peers {
+		p.due = true
+	}
+}
+
+func (e Asked) applyTo(n *Node) {
+	if err := e.Request.begin(n, e.ID); err != nil {
+		n.do(Answer{ID: e.ID, Err: err, Refused: true})
+	}
+}
+
+// occupied returns an error if an operator's request is under way.
+func (n *Node) occupied() error {
+	switch {
+	case n.switchover != nil || n.failover != nil || n.exit != nil:
+		return errors.New("a handover is already in progress")
+	case n.restart != nil:
+		return errors.New("restart already in progress")
+	case n.follower.reinit != nil:
+		return errors.New("reinitialize already in progress")
+	}
+	return nil
+}
+
+// tags are the node's own, as others should go by them now.
+func (n *Node) tags() cluster.Tags {
+	tags := n.opts.Tags
+	if n.cannotLead() {
+		tags.FailoverPriority = 0
+	}
+	return tags
+}
+
+func (n *Node) cannotLead() bool { return n.opts.CannotLead != "" || n.before(n.barredUntil) }
 
 func (n *Node) do(action Action) { n.out.Actions = append(n.out.Actions, action) }
 

@@ -18,6 +18,9 @@ type peer struct {
 	presentAt mono.Instant
 	// due says that it should be sent a report in this step.
 	due bool
+	// patroni says that it runs Patroni, so its reports are made up here.
+	patroni bool
+	callState
 	// standbyState is kept by a leader.
 	standbyState
 }
@@ -66,8 +69,11 @@ func (n *Node) meetMembers() {
 		return
 	}
 	for i := range n.store.view.Members {
-		if member := &n.store.view.Members[i]; member.Name != n.opts.Name && member.Agent != nil {
+		if member := &n.store.view.Members[i]; member.Name != n.opts.Name {
 			p := n.meet(cluster.Address{Name: member.Name})
+			if patroni := member.Agent == nil; patroni != p.patroni {
+				p.patroni, p.report, p.heardAt, p.due = patroni, nil, 0, true
+			}
 			p.APIURL, p.presentAt = member.APIURL, n.now
 		}
 	}
@@ -82,16 +88,18 @@ func names(members []cluster.Address, name string) bool {
 
 // Peers returns the members that the node may send reports to.
 func (n *Node) Peers() []cluster.Address {
-	addresses := make([]cluster.Address, len(n.peers))
-	for i, p := range n.peers {
-		addresses[i] = p.Address
+	var addresses []cluster.Address
+	for _, p := range n.peers {
+		if !p.patroni {
+			addresses = append(addresses, p.Address)
+		}
 	}
 	return addresses
 }
 
 func (e Heard) applyTo(n *Node) {
 	report := e.Report
-	if report.From.Name == n.opts.Name || report.From.Name == "" || n.store.view == nil {
+	if report.From.Name == n.opts.Name || report.From.Name == "" || n.store.view == nil || n.store.view.RunsPatroni(report.From.Name) {
 		return
 	}
 	p := n.meet(cluster.Address{Name: report.From.Name, APIURL: report.APIURL})
@@ -99,7 +107,7 @@ func (e Heard) applyTo(n *Node) {
 	if last != nil && last.Run == report.Run && last.Seq >= report.Seq {
 		return
 	}
-	p.report, p.heardAt, p.presentAt, p.APIURL = report, n.now, n.now, report.APIURL
+	p.report, p.heardAt, p.presentAt, p.APIURL, p.patroni = report, n.now, n.now, report.APIURL, false
 	data := &n.server.data
 	// A write of our own must be learnt from etcd, or a winner would not know itself for one.
 	if record := report.Record; record != nil && n.server.described && (record.Writer != n.opts.Run || n.store.write == nil) &&
@@ -130,7 +138,7 @@ type outbox struct {
 
 func (n *Node) stance() Stance {
 	f, s := &n.follower, &n.server
-	stance := Stance{Leaving: n.exit != nil && !n.exit.keepPostgres}
+	stance := Stance{Leaving: n.leaving()}
 	record := n.memory.Record
 	if record == nil {
 		return stance
@@ -140,7 +148,10 @@ func (n *Node) stance() Stance {
 		return stance
 	}
 	stance.Following = f.following
-	stance.Streaming = s.seen.Streaming && s.setupTurn != 0 && s.setup.Upstream.Name == record.Leader.Name
+	cascade := n.cascadeSource()
+	stance.Cascades = cascade != nil
+	stance.Streaming = s.seen.Streaming && s.setupTurn != 0 &&
+		(s.setup.Upstream.Name == record.Leader.Name || cascade != nil && s.setup.Upstream.Name == cascade.Name)
 	stance.Unfit = s.looked && (!s.running || s.seen.State == pgstate.Starting) || f.stuck
 	stance.NeedsRepair = f.needsRepair
 	stance.Lost = n.lostTheLeader()
@@ -170,7 +181,7 @@ func (n *Node) sendReports() {
 		box.notice = heartbeat.Notice
 	}
 	for _, p := range n.peers {
-		if toAll || p.due || news && p.Name == record.Leader.Name {
+		if !p.patroni && (toAll || p.due || news && p.Name == record.Leader.Name) {
 			n.do(Send{p.Address, n.reportTo(p, stance, heartbeat)})
 		}
 		p.due = false
@@ -182,7 +193,7 @@ func (n *Node) reportTo(p *peer, stance Stance, heartbeat *Heartbeat) *Report {
 	seen, f := &n.server.seen, &n.follower
 	report := &Report{
 		From: n.self(), APIURL: n.opts.APIURL, ConnURL: n.opts.ConnURL,
-		Run: n.opts.Run, Seq: n.outbox.seq, Tags: n.opts.Tags, Stance: stance,
+		Run: n.opts.Run, Seq: n.outbox.seq, Tags: n.tags(), Stance: stance,
 		Promise:  f.promise,
 		Received: seen.Received, Replayed: seen.Replayed, Behind: f.lag.behind, LeaderFlushed: f.lag.leader,
 	}

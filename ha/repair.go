@@ -60,7 +60,8 @@ func (n *Node) observeAsStandby(seen *pgstate.Observation) {
 	if f.starved++; seen.Replay != pgstate.Starved {
 		f.starved = 0
 	}
-	if seen.Replay == pgstate.Paused || seen.Replay == pgstate.Held {
+	if upstream := n.server.setup.Upstream; seen.Replay == pgstate.Paused || seen.Replay == pgstate.Held ||
+		upstream.Name != "" && upstream.ConnURL == "" {
 		f.lag.movedAt = n.now // there is a reason
 	}
 	stall := n.store.settings.StandbyStallTimeout

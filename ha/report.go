@@ -45,6 +45,8 @@ type Stance struct {
 	// NeedsRepair: it asks to leave the voters and have its turn at repair.
 	NeedsRepair bool `json:"needs_repair,omitempty"`
 	Leaving     bool `json:"leaving,omitempty"`
+	// Cascades: it would stream from another standby, and so cannot vote.
+	Cascades bool `json:"cascades,omitempty"`
 	// Lost: its promise to the leader has run out.
 	Lost bool `json:"lost,omitempty"`
 	// Detached: it will not follow the leader of Generation again.

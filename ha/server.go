@@ -110,7 +110,7 @@ func (n *Node) observe(seen *pgstate.Observation) {
 		} else if running && !s.running && s.looked {
 			s.startedAt = n.now // by something else
 		}
-		s.described, s.drained, s.promoted, s.setupTurn = false, false, false, 0
+		s.described, s.drained, s.promoted, s.forewarned, s.setupTurn = false, false, false, false, 0
 	}
 	if seen.State != pgstate.Silent || !s.looked {
 		s.answeredAt = n.now

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
-	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -14,7 +13,9 @@ import (
 type slotState struct {
 	kept    []string
 	tending bool
-	drop    []string
+	// wanted is how many slots were to be kept.
+	wanted int
+	drop   []string
 	// The rest describes the last time.
 	at         mono.Instant
 	generation uint64
@@ -40,6 +41,7 @@ func (n *Node) slotsForStandbys() []pgstate.Slot {
 		slot := pgstate.Slot{Member: member.Name, Needs: l.flushed}
 		if p := n.peer(member.Name); p != nil {
 			slot.Needs, slot.Absent = p.needs, !n.within(n.store.settings.TTL, max(p.heardAt, l.since))
+			slot.Unwanted = p.report != nil && p.report.Tags.NoStream
 		}
 		slots = append(slots, slot)
 	}
@@ -75,30 +77,38 @@ func (n *Node) tendSlots() {
 	} else {
 		all = n.follower.heartbeat.Heartbeat.Slots
 	}
-	keep := slices.DeleteFunc(slices.Clone(all), func(slot pgstate.Slot) bool { return slot.Member == n.opts.Name })
+	keep := slices.DeleteFunc(slices.Clone(all), func(slot pgstate.Slot) bool { return slot.Member == n.opts.Name || slot.Unwanted })
+	wanted := func(name string) bool {
+		return n.store.settings.UseSlots && names(record.Members, name) &&
+			!slices.ContainsFunc(all, func(slot pgstate.Slot) bool { return slot.Member == name && slot.Unwanted })
+	}
 	t.drop = nil
 	for _, name := range n.memory.Slots {
-		if !n.paused() && (!n.store.settings.UseSlots || !names(record.Members, name)) {
+		if !n.paused() && !wanted(name) {
 			t.drop = append(t.drop, name)
 		}
 	}
-	n.rememberSlots(record.Members)
+	t.wanted = 0
+	for _, member := range record.Members {
+		if member.Name != n.opts.Name && wanted(member.Name) {
+			t.wanted++
+			n.rememberSlot(member.Name)
+		}
+	}
 	t.tending, t.at, t.generation, t.position, t.startedAt = true, n.now, record.Generation, position, s.startedAt
 	n.do(TendSlots{Keep: keep, Drop: t.drop})
 }
 
-func (n *Node) rememberSlots(members []cluster.Address) {
-	for _, member := range members {
-		if n.store.settings.UseSlots && member.Name != n.opts.Name && !slices.Contains(n.memory.Slots, member.Name) {
-			n.memory.Slots = append(slices.Clip(n.memory.Slots), member.Name)
-		}
+func (n *Node) rememberSlot(member string) {
+	if !slices.Contains(n.memory.Slots, member) {
+		n.memory.Slots = append(slices.Clip(n.memory.Slots), member)
 	}
 }
 
 func (e SlotsTended) applyTo(n *Node) {
 	t := &n.slots
 	t.tending = false
-	t.complete = e.Err == nil && (len(e.Kept) == len(n.memory.Record.Members)-1 || !n.store.settings.UseSlots)
+	t.complete = e.Err == nil && len(e.Kept) == t.wanted
 	if e.Err != nil {
 		return
 	}

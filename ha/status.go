@@ -17,6 +17,8 @@ type Status struct {
 	Writable bool
 	// Readable says that it is a standby which is fit to serve reads.
 	Readable bool
+	// FromArchive says that it is a standby which is set to do without streaming.
+	FromArchive bool
 	// Checkpointed is false on a primary until the checkpoint after promotion.
 	Checkpointed bool
 	// Lag is valid if LagKnown.
@@ -26,24 +28,39 @@ type Status struct {
 	History  wal.History
 	// Postgres is the latest look at the server.
 	Postgres pgstate.Observation
+	DataID   string
+	// Leaving says that it is a standby about to stop, which no commit should wait for.
+	Leaving bool
+	// CannotLead says that it would decline to, whatever its tags say.
+	CannotLead bool
+	// Failsafe says that it leads, or stays out of elections, by failsafe_mode alone.
+	Failsafe bool
+	// Takeover is set on a leader that took over in this run, once it takes writes.
+	Takeover *cluster.Takeover
 }
 
 // Status returns the node's status as of its last step.
 func (n *Node) Status() Status {
 	s, f := &n.server, &n.follower
 	status := Status{Role: n.role(), State: n.state(), Checkpointed: true,
-		SystemID: s.data.SystemID, History: s.data.History, Postgres: s.seen}
+		SystemID: s.data.SystemID, History: s.data.History, Postgres: s.seen, DataID: s.data.ID, CannotLead: n.cannotLead()}
 	if l := n.lead; l != nil {
 		if l.settled {
 			status.LeadsUntil = n.leadsUntil()
 		}
 		status.Writable, status.Checkpointed = n.writable(), l.checkpointed
+		status.Failsafe, status.Takeover = len(l.record.Failsafe) > 0 && n.leaseIsOverdue(), l.takeover.done
 		return status
 	}
+	status.FromArchive = s.setupTurn != 0 && s.setup.Upstream.Name != "" && s.setup.Upstream.ConnURL == ""
+	status.Leaving, status.Failsafe = n.leaving(), n.now < f.failsafeUntil
 	answers := s.seen.State == pgstate.Standby ||
 		s.seen.State == pgstate.Refusing && f.lag.known || s.seen.State == pgstate.Silent && n.now.Sub(s.answeredAt) < n.timeout()
 	status.Readable = answers && s.running && !s.mayBePrimary() && f.following != 0 && !f.stuck && !s.setup.Closed &&
 		!n.opts.Tags.NoLoadBalance && (n.exit == nil || n.keepsPostgres()) && status.State == cluster.StateRunning
+	if n.leadsStandbyCluster() {
+		status.Readable, status.LeadsUntil, status.History = false, n.leaseEnd(), f.history
+	}
 	status.Lag, status.LagKnown = f.lag.bytes, f.lag.known
 	if f.lag.known {
 		status.Postgres.Received = max(f.lag.received, s.seen.Received)
@@ -54,7 +71,7 @@ func (n *Node) Status() Status {
 func (n *Node) role() cluster.Role {
 	s := &n.server
 	switch {
-	case n.lead != nil && n.lead.servingTurn == 0:
+	case n.lead != nil && n.lead.servingTurn == 0 && !n.lead.founding && !n.lead.unchecked:
 		return cluster.RolePromoted
 	case n.lead != nil || s.seen.State == pgstate.Primary:
 		return cluster.RolePrimary
@@ -63,11 +80,14 @@ func (n *Node) role() cluster.Role {
 	case !s.data.Standby:
 		return cluster.RoleDemoted
 	}
-	return cluster.RoleReplica
+	return n.standbyRole()
 }
 
 func (n *Node) state() cluster.State {
 	s := &n.server
+	if n.restart != nil && n.restart.begunAt != 0 {
+		return cluster.StateRestarting
+	}
 	switch s.job.(type) {
 	case Bootstrap:
 		return cluster.StateInitializing

@@ -56,7 +56,7 @@ func (e Viewed) applyTo(n *Node) {
 		return
 	}
 	s.write, s.writeRetry = nil, retry{}
-	if w.Kind != cluster.Lead {
+	if w.Kind != cluster.Lead || w.Record.Kind == cluster.StandbyCluster {
 		return
 	}
 	switch {
@@ -78,6 +78,9 @@ func (n *Node) adopt(record *cluster.Record) {
 	n.memory.Record = record
 	n.store.knownAt, n.store.knownTurn = n.now, n.turn
 	n.ballot = ballot{}
+	if record.Release != nil {
+		n.follower.noteService(false, n.now)
+	}
 	if known == nil || known.Term != record.Term {
 		n.follower.forgetLeader()
 		n.server.retry = retry{}

@@ -14,9 +14,11 @@ type switchover struct {
 	// id is zero if nobody waits for the answer.
 	id        uint64
 	candidate string
-	cause     string
-	term      uint64
-	asked     moment
+	// anyStandby admits a candidate that is not synchronous.
+	anyStandby bool
+	cause      string
+	term       uint64
+	asked      moment
 	// readyAt is when the checkpoint finished, and begunAt when the primary was told to stop.
 	readyAt, begunAt mono.Instant
 }
@@ -33,23 +35,20 @@ const (
 	answerWait    = shutdownGrace + 20*time.Second
 )
 
-func (e SwitchoverAsked) applyTo(n *Node) {
-	var err error
-	switch l := n.lead; {
-	case !n.writable():
-		err = fmt.Errorf("%s is not a writable primary", n.opts.Name)
-	case n.switchover != nil || n.exit != nil:
-		err = errors.New("a handover is already in progress")
-	case n.paused():
-		err = errors.New("the cluster is paused; resume it first")
-	case e.Candidate != "" && n.peer(e.Candidate) == nil:
-		err = fmt.Errorf("%s is not a standby of this cluster", e.Candidate)
-	default:
-		n.switchover = &switchover{id: e.ID, candidate: e.Candidate, cause: "a switchover was requested",
-			term: l.record.Term, asked: moment{n.turn, n.now}}
-		return
+func (r Switchover) begin(n *Node, id uint64) error {
+	switch {
+	case !n.writable() && !n.leadsStandbyCluster():
+		return fmt.Errorf("%s is not a writable primary", n.opts.Name)
+	case n.occupied() != nil:
+		return n.occupied()
+	case n.paused() && r.Candidate == "":
+		return errors.New("the cluster is paused; name a candidate, or resume it first")
+	case r.Candidate != "" && n.peer(r.Candidate) == nil:
+		return fmt.Errorf("%s is not a standby of this cluster", r.Candidate)
 	}
-	n.do(Answer{ID: e.ID, Err: err, Refused: true})
+	n.switchover = &switchover{id: id, candidate: r.Candidate, anyStandby: r.AnyStandby, cause: "a switchover was requested",
+		term: n.term(), asked: moment{n.turn, n.now}}
+	return nil
 }
 
 func (n *Node) replaysPromptly(report *Report) bool { return report.Behind < n.timeout()/2 }
@@ -77,13 +76,14 @@ func (n *Node) prepareSwitchover() Decision {
 		n.answer(Answer{Err: fmt.Errorf("%w; the primary was left running", err), Refused: true})
 		return Decision{}
 	}
-	w.begunAt = n.now
-	l.ending = &parting{planned: true, grace: handoverGrace,
-		release: cluster.Release{Cause: w.cause, Successor: heir.Name, Patience: 2 * n.timeout()}}
-	if l.record.Mode == cluster.SyncOff {
-		l.ending.grace = shutdownGrace
-	}
+	l.ending = &parting{planned: true, grace: n.stopGrace(handoverGrace), release: n.handOverTo(heir.Name)}
 	return Decision{}
+}
+
+func (n *Node) handOverTo(successor string) cluster.Release {
+	w := n.switchover
+	w.begunAt, n.owesStart = n.now, w.id != 0 && n.lead != nil
+	return cluster.Release{Cause: w.cause, Successor: successor, Patience: 2 * n.timeout(), Ordered: w.id != 0}
 }
 
 func (n *Node) readyHeir(name string) (*peer, error) {
@@ -94,7 +94,7 @@ func (n *Node) readyHeir(name string) (*peer, error) {
 		return nil, fmt.Errorf("%s is down, is not streaming or is tagged nofailover", name)
 	case heir == nil:
 		return nil, errors.New("no standby can be elected now: too few are streaming, or all are tagged nofailover")
-	case record.Mode == cluster.SyncOn && !record.Quorum.Has(heir.report.From):
+	case record.Mode == cluster.SyncOn && !n.switchover.anyStandby && !record.Quorum.Has(heir.report.From):
 		return nil, fmt.Errorf("%s is not a synchronous standby", heir.Name)
 	case !heir.report.Streaming || !n.replaysPromptly(heir.report):
 		return nil, fmt.Errorf("%s is behind in replay", heir.Name)
@@ -109,17 +109,27 @@ func (n *Node) answerSwitchover() {
 	if w == nil {
 		return
 	}
-	heartbeat := n.follower.heartbeat
-	switch {
-	case n.term() != w.term && heartbeat != nil && heartbeat.Heartbeat.Writable:
-		n.answer(Answer{Leader: heartbeat.From.Name})
-	case n.term() != w.term && n.writable():
+	switch leader := n.servingLeader(); {
+	case n.term() != w.term && leader != "" && leader != n.opts.Name:
+		n.answer(Answer{Leader: leader})
+	case n.term() != w.term && leader != "":
 		n.answer(Answer{Leader: n.opts.Name, Err: fmt.Errorf("no standby took over, so %s has resumed", n.opts.Name)})
-	case w.begunAt == 0 && n.lead == nil:
+	case w.begunAt == 0 && n.lead == nil && !n.leadsStandbyCluster():
 		n.answer(Answer{Err: fmt.Errorf("%s lost the lead before it could hand over", n.opts.Name)})
 	case w.begunAt != 0 && !n.within(answerWait, w.begunAt):
 		n.answer(Answer{Err: errors.New("status unknown: no new primary has been heard from; see `pgbatonctl list`")})
 	}
+}
+
+// servingLeader returns the leader of the remembered term once it is known to be in service.
+func (n *Node) servingLeader() string {
+	switch heartbeat := n.follower.heartbeat; {
+	case n.writable() || n.leadsStandbyCluster():
+		return n.opts.Name
+	case heartbeat != nil && heartbeat.Heartbeat.Writable && n.memory.Record.Release == nil:
+		return n.memory.Record.Leader.Name
+	}
+	return ""
 }
 
 func (n *Node) answer(answer Answer) {

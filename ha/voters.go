@@ -28,6 +28,8 @@ type voterState struct {
 	// unchecked says that the list in force has not been seen yet, and drifted
 	// that it was found to be another, so that the record may claim too much.
 	unchecked, drifted bool
+	// inherited says that the list found in force was Patroni's.
+	inherited bool
 	// changing says that the list is not the one wanted, and cause why.
 	changing   bool
 	cause      Decision
@@ -40,8 +42,8 @@ type standbyState struct {
 	promiser      cluster.Voter
 	promisedUntil mono.Instant
 	// flushed is from its WAL sender; zero if it has none.
-	flushed  wal.LSN
-	caughtUp bool
+	flushed             wal.LSN
+	streaming, caughtUp bool
 	// keptUpAt is when it was last level with the primary, or gaining.
 	keptUpAt, listedAt mono.Instant
 	// barredUntil keeps a voter that stalled from flapping.
@@ -64,7 +66,7 @@ func (n *Node) observeVoters(seen *pgstate.Observation) {
 	applied := s.setupTurn != 0 && s.setup.StandbyList == l.standbyList()
 	switch {
 	case l.unchecked && seen.StandbyList == l.standbyList():
-		l.confirmed = l.list.Acks == 0 || l.record.Quorum.Acks > 0
+		l.confirmed = l.confirmed || l.list.Acks == 0 || l.record.Quorum.Acks > 0
 		l.wasEmpty = l.record.Quorum.Acks == 0
 	case l.unchecked, s.setupTurn != 0 && seen.StandbyList != s.setup.StandbyList:
 		l.drifted, l.wasEmpty, l.barrier, s.setupTurn = true, true, 0, 0
@@ -81,7 +83,7 @@ func (n *Node) observeVoters(seen *pgstate.Observation) {
 		}
 		// Until its WAL is on our timeline, a member could not vote.
 		p.caughtUp = streaming && flushed > s.data.History.Tip().Begin && (level || flushed > p.flushed && flushed.Behind(seen.Flushed) < admissionLag)
-		p.flushed = flushed
+		p.flushed, p.streaming = flushed, streaming
 	}
 }
 
@@ -115,7 +117,7 @@ func (n *Node) pastBarrier() int {
 func (n *Node) steerVoters() cluster.Quorum {
 	l, s := n.lead, &n.server
 	recorded := l.record.Quorum
-	if !l.settled || l.servingTurn == 0 || l.unchecked || l.ending != nil {
+	if !l.settled || l.servingTurn == 0 || l.unchecked || l.ending != nil || n.stoppingToRestart() {
 		return recorded
 	}
 	applied := s.setupTurn != 0 && s.setup.StandbyList == l.standbyList()
@@ -127,6 +129,7 @@ func (n *Node) steerVoters() cluster.Quorum {
 	proven := l.barrier != 0 && past == len(l.list.Voters)
 	l.confirmed = l.confirmed || l.list.Acks == 0 && applied || l.list.Acks > 0 && past >= l.list.Acks
 	l.drifted = l.drifted && recorded.Acks > 0 && !proven
+	l.inherited = l.inherited && l.drifted
 
 	wanted := n.wantedVoters()
 	l.changing = !wanted.Equal(l.list)
@@ -179,6 +182,8 @@ func (n *Node) disqualification(p *peer) string {
 		return "it needs repair"
 	case report.Tags.SyncPriority <= 0:
 		return "it is tagged nosync"
+	case report.Cascades:
+		return "it is to stream from another standby"
 	}
 	return ""
 }
@@ -207,7 +212,7 @@ func (n *Node) silence(p *peer) string {
 func (n *Node) admissible(p *peer) bool {
 	l, report := n.lead, p.recent(n)
 	if report == nil || report.Following != l.record.Term || !report.Streaming || report.Unfit ||
-		report.NeedsRepair || report.Leaving || report.Tags.SyncPriority <= 0 || n.before(p.barredUntil) {
+		report.NeedsRepair || report.Leaving || report.Cascades || report.Tags.SyncPriority <= 0 || n.before(p.barredUntil) {
 		return false
 	}
 	// Its former data must leave the record first. And should etcd be wiped,
@@ -270,7 +275,11 @@ func (n *Node) quorumOf(fit []cluster.Voter) cluster.Quorum {
 	if settings.Mode == cluster.SyncQuorum {
 		return cluster.NewQuorum(fit, min(len(fit), cmp.Or(settings.SyncNodeCount, (len(fit)+1)/2)))
 	}
-	// Prefer members that can lead, then priority, then those already listed.
+	var furthest wal.LSN
+	for _, v := range fit {
+		furthest = max(furthest, n.peer(v.Name).flushed)
+	}
+	// Prefer members that keep up, then those that can lead, then priority, then those already listed.
 	rank := func(v cluster.Voter) int {
 		rank, tags := 0, cluster.Tags{FailoverPriority: 1, SyncPriority: 1}
 		if report := n.peer(v.Name).report; report != nil {
@@ -278,6 +287,9 @@ func (n *Node) quorumOf(fit []cluster.Voter) cluster.Quorum {
 		}
 		if tags.FailoverPriority > 0 {
 			rank = 1 << 40
+		}
+		if limit := settings.MaximumLagOnSyncNode; limit == 0 || n.peer(v.Name).flushed.Behind(furthest) <= limit {
+			rank += 1 << 41
 		}
 		if n.lead != nil && n.lead.list.Has(v) {
 			rank++
@@ -292,6 +304,8 @@ func (n *Node) quorumOf(fit []cluster.Voter) cluster.Quorum {
 func (n *Node) explainVoters() Decision {
 	l := n.lead
 	switch {
+	case l.drifted && l.inherited:
+		return busy("leading; rewriting Patroni's synchronous_standby_names")
 	case l.drifted:
 		return troubled("leading; synchronous_standby_names was changed behind my back, so I am restoring it")
 	case l.list.Equal(cluster.Blocked):

@@ -41,29 +41,32 @@ func (r *Repairer) ask(ctx context.Context, from pgstate.Upstream, queries func(
 	return connect(ctx, from, r.config().Rewind, nil, queries)
 }
 
-// historyOf asks another member for its history, as a standby would.
-func (r *Repairer) historyOf(ctx context.Context, from pgstate.Upstream) (source Source, err error) {
-	replication := map[string]string{"replication": "true"}
+// Identify asks another server for its history, as a standby would.
+func (r *Repairer) Identify(ctx context.Context, from pgstate.Upstream) (source Source, err error) {
+	replication := map[string]string{"replication": "true", "application_name": "pgbaton asking for the timeline"}
 	err = connect(ctx, from, r.config().Replication, replication, func(ctx context.Context, conn *pgx.Conn) error {
-		firstTwo := func(command string) (string, string, error) {
+		row := func(command string, columns int) ([][]byte, error) {
 			result, err := conn.PgConn().Exec(ctx, command).ReadAll()
-			if err != nil || len(result) != 1 || len(result[0].Rows) != 1 || len(result[0].Rows[0]) < 2 {
-				return "", "", cmp.Or(err, fmt.Errorf("unexpected answer to %s", command))
+			if err != nil || len(result) != 1 || len(result[0].Rows) != 1 || len(result[0].Rows[0]) < columns {
+				return make([][]byte, columns), cmp.Or(err, fmt.Errorf("unexpected answer to %s", command))
 			}
-			return string(result[0].Rows[0][0]), string(result[0].Rows[0][1]), nil
+			return result[0].Rows[0], nil
 		}
-		systemID, number, err := firstTwo("IDENTIFY_SYSTEM")
+		system, err := row("IDENTIFY_SYSTEM", 3)
 		if err != nil {
 			return err
 		}
-		var content string
-		timeline, err := strconv.ParseUint(number, 10, 32)
+		file := make([][]byte, 2)
+		timeline, err := strconv.ParseUint(string(system[1]), 10, 32)
 		if err == nil && timeline > 1 {
-			_, content, err = firstTwo(fmt.Sprint("TIMELINE_HISTORY ", timeline))
+			file, err = row(fmt.Sprint("TIMELINE_HISTORY ", timeline), 2)
 		}
 		if err == nil {
-			source.SystemID = systemID
-			source.History, err = wal.ParseHistory(wal.Timeline(timeline), content)
+			source.SystemID = string(system[0])
+			source.History, err = wal.ParseHistory(wal.Timeline(timeline), string(file[1]))
+		}
+		if err == nil {
+			source.Flushed, err = wal.ParseLSN(string(system[2]))
 		}
 		return err
 	})

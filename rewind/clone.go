@@ -60,7 +60,7 @@ func (r *Repairer) Clone(ctx context.Context, from pgstate.Upstream, afterFailed
 // makeRoom deletes the old data, if a remove_data_directory setting covers it.
 func (r *Repairer) makeRoom(ctx context.Context, from pgstate.Upstream, old pgstate.Data, afterFailedRewind bool) error {
 	const unchanged = "the old data is unchanged: free some space"
-	source, err := r.historyOf(ctx, from)
+	source, err := r.Identify(ctx, from)
 	if err != nil {
 		return fmt.Errorf("%s (cannot read the source's history: %w)", unchanged, err)
 	}

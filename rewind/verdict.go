@@ -38,6 +38,8 @@ type Source struct {
 	History  wal.History
 	// Checkpointed says that its control file shows its newest timeline.
 	Checkpointed bool
+	// Flushed is set only by Identify.
+	Flushed wal.LSN
 }
 
 // A Verdict is a way and the reason for it, in plain words.

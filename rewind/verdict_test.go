@@ -52,14 +52,14 @@ func TestJudgeAgreesWithASpelledOutLog(t *testing.T) {
 		case end > common || !slices.Contains(theirs, mine.Tip()):
 			want = Trim
 		}
-		if got := Judge(local, Source{"1", theirs, true}, true); got.Way != want || got.Fork != at(common) {
+		if got := Judge(local, Source{SystemID: "1", History: theirs, Checkpointed: true}, true); got.Way != want || got.Fork != at(common) {
 			t.Fatalf("got %+v, want way %d at %s", got, want, at(common))
 		}
-		early, off := Judge(local, Source{"1", theirs, false}, true), Judge(local, Source{"1", theirs, true}, false)
+		early, off := Judge(local, Source{SystemID: "1", History: theirs, Checkpointed: false}, true), Judge(local, Source{SystemID: "1", History: theirs, Checkpointed: true}, false)
 		if want == Rewind && (early.Way != Wait || off.Way != Clone) {
 			t.Fatalf("before the checkpoint %+v, with rewinds off %+v", early, off)
 		}
-		if got := Judge(local, Source{"2", theirs, true}, true); got.Way != Wait {
+		if got := Judge(local, Source{SystemID: "2", History: theirs, Checkpointed: true}, true); got.Way != Wait {
 			t.Fatalf("for another system %+v", got)
 		}
 	})

@@ -23,6 +23,8 @@ type Host struct {
 	Name, IP string
 	// Agent is the latest run of the host's agent, or nil.
 	Agent *Job
+	// Patroni is the command that StartAgent runs in place of pgbaton, if any.
+	Patroni string
 
 	lab               *Lab
 	hasAgent, hasEtcd bool
@@ -245,6 +247,16 @@ func (h *Host) Run(ctx context.Context, args ...string) (string, error) {
 	return h.run(ctx, args[0], cmd)
 }
 
+// Start runs a program beside the test, as PostgreSQL's user, with its output in Lab.Log.
+func (h *Host) Start(args ...string) (*Job, error) {
+	return h.startLogged(h.lab.Log, h.command(h.lab.user, args...))
+}
+
+// StartAsRoot is Start for a program that needs root.
+func (h *Host) StartAsRoot(args ...string) (*Job, error) {
+	return h.startLogged(h.lab.Log, h.command(nil, args...))
+}
+
 // RunAsRoot runs a program and returns its output.
 func (h *Host) RunAsRoot(ctx context.Context, args ...string) (string, error) {
 	return h.run(ctx, args[0], h.command(nil, args...))
@@ -269,8 +281,8 @@ func (h *Host) StartAgent() (err error) {
 		return nil
 	}
 	program := []string{"pgbaton"}
-	if h.lab.options.Patroni != "" {
-		program = strings.Fields(h.lab.options.Patroni)
+	if h.Patroni != "" {
+		program = strings.Fields(h.Patroni)
 	}
 	h.note("starting the agent")
 	h.Agent, err = h.startLogged(h.lab.Log, h.command(h.lab.user, append(program, h.lab.ConfigFile)...))

@@ -39,7 +39,7 @@ const (
 // Options describe a lab. The zero value is three pgbaton nodes with default settings.
 type Options struct {
 	Nodes int
-	// Patroni is the command to run in place of pgbaton, if any.
+	// Patroni is the command to run in place of pgbaton, if any, until Host.Patroni is changed.
 	Patroni string
 	// SeparateEtcd puts every etcd member on a host of its own. Otherwise each
 	// node has one, and further hosts make up the number to three.
@@ -102,10 +102,8 @@ func (l *Lab) build(ctx context.Context) (err error) {
 	if l.user, err = pginstall.Unprivileged(); err != nil {
 		return err
 	}
-	if l.options.Patroni == "" {
-		if l.programs, err = buildPrograms(); err != nil {
-			return err
-		}
+	if l.programs, err = buildPrograms(); err != nil {
+		return err
 	}
 	if l.scratch, err = newScratch("pgbaton-lab-"); err != nil {
 		return err
@@ -147,7 +145,9 @@ func (l *Lab) addHosts(ctx context.Context) error {
 		return err
 	}
 	for i := range l.options.Nodes {
-		l.Nodes = append(l.Nodes, &Host{Name: fmt.Sprint("pg", i+1), hasAgent: true, hasEtcd: !l.options.SeparateEtcd})
+		l.Nodes = append(l.Nodes, &Host{
+			Name: fmt.Sprint("pg", i+1), Patroni: l.options.Patroni, hasAgent: true, hasEtcd: !l.options.SeparateEtcd,
+		})
 	}
 	l.Hosts = slices.Clone(l.Nodes)
 	for n := len(l.etcdHosts()); n < minEtcd; n++ {

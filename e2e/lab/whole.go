@@ -163,7 +163,8 @@ func (l *Lab) checkKeys(ctx context.Context, primary *Host, standbys []*Host) er
 	if len(voters) != want || slices.ContainsFunc(voters, isStranger) || want > 0 && leader != primary.Name {
 		return fmt.Errorf("/sync should name %s and %d of %v, but is %s", primary, want, standbys, keys["sync"].Value)
 	}
-	switch armed, wantArmed := keys["leader"].Lease == 0, want > 0 && l.options.Patroni == ""; {
+	mixed := slices.ContainsFunc(l.Nodes, func(h *Host) bool { return h.Patroni != "" })
+	switch armed, wantArmed := keys["leader"].Lease == 0, want > 0 && !mixed; {
 	case wantArmed && !armed:
 		return errors.New("the leader key is not armed")
 	case armed && !wantArmed:

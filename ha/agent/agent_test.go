@@ -46,7 +46,8 @@ func TestMemoryOfFormat1OpensWhole(t *testing.T) {
 }
 
 func TestConfigOfFormat1OpensWhole(t *testing.T) {
-	a := &agent{local: &config.Local{}, configFile: nodestate.File[json.RawMessage]("testdata/config-1.json")}
+	a := &agent{configFile: nodestate.File[json.RawMessage]("testdata/config-1.json")}
+	a.local.Store(&config.Local{})
 	if err := a.loadFallbackConfig(); err != nil {
 		t.Fatal(err)
 	}

@@ -51,7 +51,7 @@ func (a *agent) firstRead() *dcs.Snapshot {
 func (a *agent) takeIn(snapshot *dcs.Snapshot) ha.Event {
 	// A primary keeps its name even while etcd has lost the record that says so.
 	if a.Snapshot().Status.Role != cluster.RolePrimary {
-		a.refusal = checkNameIsDistinct(cluster.Address{Name: a.local.Name, APIURL: a.local.REST.URL}, snapshot.View)
+		a.refusal = checkNameIsDistinct(cluster.Address{Name: a.options.Name, APIURL: a.options.APIURL}, snapshot.View)
 	}
 	for _, problem := range snapshot.Problems {
 		if !slices.Contains(a.stored.Problems, problem) {
@@ -59,22 +59,22 @@ func (a *agent) takeIn(snapshot *dcs.Snapshot) ha.Event {
 		}
 	}
 	if dynamic := snapshot.Dynamic; len(dynamic.JSON) > 0 && dynamic != a.dynamic {
-		if !bytes.Equal(dynamic.JSON, a.dynamic.JSON) {
+		changed := !bytes.Equal(dynamic.JSON, a.dynamic.JSON)
+		a.dynamic = dynamic
+		a.publisher.dynamic.Store(dynamic)
+		if changed {
 			for _, warning := range dynamic.Warnings {
 				a.log.Warn(warning)
 			}
-			a.pgConfig.Store(new(a.local.PostgreSQL(dynamic)))
-			a.server.SetConfig(a.postgresConfig())
+			a.applyConfig()
 		}
-		a.dynamic = dynamic
-		a.publisher.dynamic.Store(dynamic)
 	}
 	if snapshot.Secret != "" {
 		a.secret.Store(&snapshot.Secret)
 	}
 	view := *snapshot.View
-	view.Settings = a.local.Settings(a.dynamic)
-	a.stored, a.etcdSeen = *snapshot, time.Now()
+	view.Settings = a.Local().Settings(a.dynamic)
+	a.stored, a.etcdSeen = new(*snapshot), time.Now()
 	a.stored.View = &view
 	a.publisher.lacksSecret.Store(snapshot.Secret == "")
 	if a.secret.Load() != nil {

@@ -67,6 +67,8 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 		return a.inspect(ctx)
 	case ha.Stop:
 		return data, a.server.Stop(ctx, job.Grace)
+	case ha.Hook:
+		return data, a.runHook(ctx, job)
 	}
 	if err := a.dir.Adopt(); err != nil {
 		return data, err
@@ -77,7 +79,7 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 	case ha.Promote:
 		return promote.Promote(ctx, a.server, job.Setup)
 	case ha.Bootstrap:
-		err = a.server.Bootstrap(ctx, a.local.Bootstrap)
+		err = a.bootstrap(ctx)
 	case ha.Start:
 		err = a.server.Start(ctx, job.Setup, job.AsPrimary)
 		a.archiveIfFollowing(job.Setup)
@@ -91,7 +93,7 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 	case ha.Rewind:
 		err = a.repairer.Rewind(ctx, job.From, job.Source, job.Fork)
 	case ha.Clone:
-		err = a.repairer.Clone(ctx, job.From, job.AfterFailedRewind)
+		err = a.clone(ctx, job)
 	case ha.DiscardOld:
 		err = a.repairer.DiscardOld(ctx)
 	}

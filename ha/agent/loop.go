@@ -26,13 +26,15 @@ import (
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/slots"
+	"github.com/pgbaton/pgbaton/internal/wal"
 	"github.com/pgbaton/pgbaton/promote"
 	"github.com/pgbaton/pgbaton/rewind"
 )
 
 type agent struct {
-	ctx   context.Context
-	local *config.Local
+	ctx context.Context
+	// load reads the local configuration again.
+	load  func() (*config.Local, error)
 	log   hclog.Logger
 	inbox chan message
 
@@ -46,24 +48,35 @@ type agent struct {
 	repairer   *rewind.Repairer
 	peers      *peer.Sender[ha.Report]
 	publisher  *publisher
+	rest       *restServer
+	// watchers hear of each snapshot, in the loop, and so must not block.
+	watchers []func(*api.Snapshot)
 
 	// These belong to the loop.
 	node     *ha.Node
+	options  ha.Options
 	jobs     jobRunner
 	dynamic  *config.Dynamic
-	stored   dcs.Snapshot
+	stored   *dcs.Snapshot
 	etcdSeen time.Time
 	doing    string
 	answers  map[uint64]chan ha.Answer
 	requests uint64
+	reloads  int64
 	// refusal ends the agent before the rules see another event.
 	refusal error
 
 	// These are read from other goroutines.
+	local    atomic.Pointer[config.Local]
 	snapshot atomic.Pointer[api.Snapshot]
 	secret   atomic.Pointer[string]
 	pgConfig atomic.Pointer[config.PostgreSQL]
 	progress atomic.Pointer[cluster.Progress]
+	// cannotLead is why the node must not be a primary, if there is a reason.
+	cannotLead atomic.Pointer[string]
+	scheduled  atomic.Pointer[cluster.ScheduledRestart]
+	// slotPositions are those of the permanent slots, for the leader to publish.
+	slotPositions atomic.Pointer[map[string]wal.LSN]
 }
 
 // A message runs in the loop, and returns the event for the rules.
@@ -106,16 +119,23 @@ func (a *agent) loop(exits <-chan ha.ExitAsked) error {
 		case event = <-exits:
 		case <-timer.C:
 		}
-		out := a.node.Step(clock.Now(), event)
-		// Health checks must show a primary as gone before anything hands its role on.
-		a.takeSnapshot(out.Decision, a.logDecision(out.Decision))
-		for _, action := range out.Actions {
-			if exit, ok := action.(ha.Exit); ok {
-				return exit.Err
-			}
-			a.begin(action)
+		// New options come first, so that no view is acted on with the hooks of the one before.
+		events := []ha.Event{event}
+		if options := a.nodeOptions(); options != a.options {
+			a.options, events = options, []ha.Event{ha.Reconfigured{Options: options}, event}
 		}
-		timer.Reset(clock.Until(out.WakeAt))
+		for _, event := range events {
+			out := a.node.Step(clock.Now(), event)
+			// Health checks must show a primary as gone before anything hands its role on.
+			a.takeSnapshot(out.Decision, a.logDecision(out.Decision))
+			for _, action := range out.Actions {
+				if exit, ok := action.(ha.Exit); ok {
+					return exit.Err
+				}
+				a.begin(action)
+			}
+			timer.Reset(clock.Until(out.WakeAt))
+		}
 	}
 }
 
@@ -136,6 +156,7 @@ const (
 	// etcdTimeout bounds one try; the rules try again.
 	etcdTimeout  = 2 * time.Second
 	slotsTimeout = 10 * time.Second
+	callTimeout  = 2 * time.Second
 )
 
 func (a *agent) begin(action ha.Action) {
@@ -175,6 +196,13 @@ func (a *agent) perform(action ha.Action) ha.Event {
 		defer cancel()
 		_, err := a.store.Read(ctx)
 		return ha.Refreshed{Err: err}
+	case ha.Identify:
+		ctx, cancel := context.WithTimeout(a.ctx, callTimeout)
+		defer cancel()
+		source, err := a.repairer.Identify(ctx, action.Server)
+		return ha.Identified{Err: err, SystemID: source.SystemID, History: source.History, Flushed: source.Flushed}
+	case ha.Call:
+		return a.callPatroni(action)
 	case ha.Probe:
 		return ha.Probed{Observation: a.server.Observe(a.ctx)}
 	case ha.Save:

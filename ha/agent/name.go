@@ -7,23 +7,22 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
 func (a *agent) checkNameIsFree(view *cluster.View) error {
-	other, exists := view.Member(a.local.Name)
-	if !exists || other.APIURL == a.local.REST.URL {
+	other, exists := view.Member(a.Local().Name)
+	if !exists || other.APIURL == a.Local().REST.URL {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(a.ctx, time.Second)
 	defer cancel()
-	status, err := api.Client{URL: other.APIURL}.Status(ctx)
-	// The address may since have gone to another member.
-	if err == nil && status.Patroni.Name == a.local.Name && status.Patroni.Scope == a.local.Scope {
+	status, err := a.client(other.APIURL).Status(ctx)
+	// The address may since have gone to another member. Patroni 3.0 does not tell its name.
+	if err == nil && cmp.Or(status.Patroni.Name, other.Name) == other.Name && status.Patroni.Scope == a.Local().Scope {
 		return fmt.Errorf("another agent is running as %q, at %s; nothing was changed: give this node a name of its own",
-			a.local.Name, other.APIURL)
+			a.Local().Name, other.APIURL)
 	}
 	return nil
 }

@@ -1,7 +1,9 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"reflect"
 	"slices"
 	"sync"
@@ -9,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/dcs"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
@@ -33,7 +36,8 @@ type publisher struct {
 	member       cluster.Member
 	memberNews   news
 	memberAt     time.Time
-	retained     []string
+	status       dcs.Status
+	takeover     *cluster.Takeover
 	statusAt     time.Time
 	branch       wal.Branch
 	savedDynamic *config.Dynamic
@@ -53,6 +57,12 @@ type news struct {
 	listed       bool
 	lacksSecret  bool
 	dynamic      *config.Dynamic
+	local        *config.Local
+	scheduled    *cluster.ScheduledRestart
+	pending      int
+	leaving      bool
+	dataID       string
+	outlook      cluster.Outlook
 }
 
 const (
@@ -70,10 +80,15 @@ func (p *publisher) newsIn(snapshot *api.Snapshot) news {
 	n := news{
 		state: member.State, role: member.Role, replication: member.ReplicationState, timeline: member.Timeline,
 		checkpointed: member.Checkpointed == nil, paused: member.Paused, doing: member.Agent.Doing, lagKnown: member.Agent.Lag != nil,
-		lease: p.lease.Load(), lacksSecret: p.lacksSecret.Load(), dynamic: p.dynamic.Load(),
+		lease: p.lease.Load(), lacksSecret: p.lacksSecret.Load(), dynamic: p.dynamic.Load(), local: p.agent.Local(),
+		scheduled: member.ScheduledRestart, pending: len(member.PendingChanges), leaving: snapshot.Status.Leaving, dataID: member.Agent.DataID,
+	}
+	if member.Agent.Outlook != nil {
+		n.outlook = *member.Agent.Outlook
 	}
 	if snapshot.View != nil {
-		_, n.listed = snapshot.View.Member(member.Name)
+		listed, live := snapshot.View.Member(member.Name)
+		n.listed = live && listed.Agent != nil
 	}
 	return n
 }
@@ -136,7 +151,8 @@ func (p *publisher) publish(timeout time.Duration) {
 		_ = a.store.EnsureSecret(ctx)
 	}
 	p.publishMember(ctx, snapshot)
-	if snapshot.Status.Writable && snapshot.Status.Postgres.State == pgstate.Primary && snapshot.View.Record != nil {
+	if status := &snapshot.Status; snapshot.View.Record != nil && (status.Writable && status.Postgres.State == pgstate.Primary ||
+		status.Role == cluster.RoleStandbyLeader && status.Postgres.State == pgstate.Standby) {
 		p.publishAsLeader(ctx, snapshot)
 	}
 	if dynamic := p.dynamic.Load(); dynamic != p.savedDynamic && a.configFile.Save(dynamic.JSON) == nil {
@@ -160,17 +176,35 @@ func (p *publisher) publishMember(ctx context.Context, snapshot *api.Snapshot) {
 
 func (p *publisher) publishAsLeader(ctx context.Context, snapshot *api.Snapshot) {
 	store, view, status := p.agent.store, snapshot.View, &snapshot.Status
-	var retained []string
-	for _, member := range view.Record.Members {
-		retained = append(retained, pgstate.SlotName(member.Name))
-	}
+	now := p.leaderStatus(snapshot)
 	promoted := status.History.Tip() != p.branch
-	moved := status.Postgres.Flushed != view.Optime && time.Since(p.statusAt) >= view.Settings.LoopWait
-	if (promoted || moved || !slices.Equal(retained, p.retained)) && store.PutStatus(ctx, status.Postgres.Flushed, retained) == nil {
-		p.retained, p.statusAt = retained, time.Now()
+	moved := (now.Optime != view.Optime || !maps.Equal(now.Slots, snapshot.Stored.Slots)) && time.Since(p.statusAt) >= view.Settings.LoopWait
+	reshaped := !slices.Equal(now.RetainSlots, p.status.RetainSlots) || len(now.Slots) != len(p.status.Slots)
+	if (promoted || moved || reshaped) && store.PutStatus(ctx, now) == nil {
+		p.status, p.statusAt = now, time.Now()
 	}
-	if (promoted || len(snapshot.History) == 0 && len(status.History) > 1) &&
-		store.PutHistory(ctx, status.History, snapshot.Member.Name, time.Now()) == nil {
+	if takeover := status.Takeover; takeover != nil && takeover != p.takeover && store.AddTakeover(ctx, *takeover) == nil {
+		p.takeover = takeover
+	}
+	if (promoted || len(snapshot.Stored.History) == 0 && len(status.History) > 1) &&
+		store.PutHistory(ctx, status.History, view.Settings.MaxTimelinesHistory, snapshot.Member.Name, time.Now()) == nil {
 		p.branch = status.History.Tip()
 	}
+}
+
+// leaderStatus has the members' slots only for Patroni's sake: pgbaton's standbys learn of them from heartbeats.
+func (p *publisher) leaderStatus(snapshot *api.Snapshot) dcs.Status {
+	view := snapshot.View
+	status := dcs.Status{Optime: snapshot.Member.Location, Slots: map[string]wal.LSN{}}
+	if permanent := p.agent.slotPositions.Load(); permanent != nil {
+		maps.Copy(status.Slots, *permanent)
+	}
+	for _, address := range view.Record.Members {
+		slot := pgstate.SlotName(address.Name)
+		status.RetainSlots = append(status.RetainSlots, slot)
+		if member, live := view.Member(address.Name); live && member.Location != 0 && view.Record.Kind != cluster.Native && view.Settings.UseSlots {
+			status.Slots[slot] = cmp.Or(member.Replayed, member.Location)
+		}
+	}
+	return status
 }

@@ -2,14 +2,12 @@ package agent
 
 import (
 	"cmp"
-	"context"
-	"errors"
+	"maps"
 
 	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/cluster"
-	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/version"
 )
@@ -17,14 +15,22 @@ import (
 // takeSnapshot gives the REST server and the publisher the state after a step.
 func (a *agent) takeSnapshot(decision ha.Decision, doing string) {
 	status := a.node.Status()
-	seen := &status.Postgres
+	local, postgres, seen := a.Local(), a.pgConfig.Load(), &status.Postgres
 	member := cluster.Member{
-		Name: a.local.Name, ConnURL: a.pgConfig.Load().ConnURL, APIURL: a.local.REST.URL,
-		State: status.State, Role: status.Role, Version: cluster.PatroniVersion, Tags: a.local.PublishedTags,
-		Paused: a.dynamic.Settings.Paused,
+		Name: local.Name, ConnURL: postgres.ConnURL, APIURL: local.REST.URL, ProxyURL: postgres.ProxyURL,
+		State: status.State, Role: status.Role, Version: cluster.PatroniVersion, Tags: local.PublishedTags,
+		Paused: a.dynamic.Settings.Paused, ScheduledRestart: a.scheduled.Load(),
+		PendingRestart: len(seen.Pending) > 0, PendingChanges: seen.Pending,
 		Agent: &cluster.AgentStatus{
 			Version: version.String(), Doing: doing, Settled: decision.Mood == ha.Steady, Progress: a.progress.Load(),
+			Remedy: decision.Remedy(local.Scope, local.Name), DataID: status.DataID, Outlook: a.node.Outlook(),
 		},
+	}
+	if view := a.stored.View; status.Leaving && view != nil && view.RunsPatroni(view.Leader) {
+		// That is how a standby asks Patroni to stop waiting for it.
+		member.Tags = map[string]any{}
+		maps.Copy(member.Tags, local.PublishedTags)
+		member.Tags["nosync"], member.Tags["sync_priority"] = true, 0
 	}
 	switch seen.State {
 	case pgstate.Primary:
@@ -34,6 +40,8 @@ func (a *agent) takeSnapshot(decision ha.Decision, doing string) {
 		member.Timeline = cmp.Or(seen.Timeline, status.History.Tip().Timeline)
 		if seen.Streaming {
 			member.ReplicationState = "streaming"
+		} else if status.FromArchive {
+			member.ReplicationState = "in archive recovery"
 		}
 	}
 	if !status.Checkpointed {
@@ -42,38 +50,16 @@ func (a *agent) takeSnapshot(decision ha.Decision, doing string) {
 	if status.LagKnown {
 		member.Agent.Lag = &status.Lag
 	}
-	a.snapshot.Store(&api.Snapshot{
-		Scope: a.local.Scope, Member: member, Status: status,
-		View: a.stored.View, History: a.stored.History, EtcdSeen: a.etcdSeen, At: clock.Now(),
-	})
+	snapshot := &api.Snapshot{
+		Scope: local.Scope, Member: member, Status: status,
+		View: a.stored.View, Stored: a.stored, EtcdSeen: a.etcdSeen, At: clock.Now(),
+	}
+	a.snapshot.Store(snapshot)
 	a.publisher.notice()
+	for _, watcher := range a.watchers {
+		watcher(snapshot)
+	}
 }
 
 // Snapshot implements api.Node.
 func (a *agent) Snapshot() *api.Snapshot { return a.snapshot.Load() }
-
-// Credential implements api.Node.
-func (a *agent) Credential() config.Credential {
-	secret := a.secret.Load()
-	if a.local.REST.Auth != (config.Credential{}) || secret == nil {
-		return a.local.REST.Auth
-	}
-	return api.SecretCredential(*secret)
-}
-
-// Switchover implements api.Node.
-func (a *agent) Switchover(ctx context.Context, candidate string) ha.Answer {
-	answer := make(chan ha.Answer, 1)
-	a.send(func() ha.Event {
-		a.requests++
-		a.answers[a.requests] = answer
-		return ha.SwitchoverAsked{ID: a.requests, Candidate: candidate}
-	})
-	select {
-	case result := <-answer:
-		return result
-	case <-ctx.Done():
-	case <-a.ctx.Done():
-	}
-	return ha.Answer{Err: errors.New("status unknown: the handover has not ended yet; see `pgbatonctl list`")}
-}

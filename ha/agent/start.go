@@ -6,13 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
 
-	"github.com/hashicorp/go-hclog"
-
-	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/dcs"
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/clock"
@@ -21,29 +17,28 @@ import (
 	"github.com/pgbaton/pgbaton/internal/datadir"
 	"github.com/pgbaton/pgbaton/internal/guard"
 	"github.com/pgbaton/pgbaton/internal/nodestate"
-	"github.com/pgbaton/pgbaton/internal/peer"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/rewind"
 )
 
-// Run is the agent of one node. It returns after a request on exits has been
+// run is the agent of one node. It returns after a request on exits has been
 // carried out, or with the reason why the node cannot take part.
-func Run(local *config.Local, log hclog.Logger, exits <-chan ha.ExitAsked) error {
+func (a *agent) run(exits <-chan ha.ExitAsked, reloads <-chan os.Signal) (err error) {
 	if os.Geteuid() == 0 {
 		return errors.New("pgbaton must not run as root, because PostgreSQL refuses to: " +
 			"start it as the user that owns the data directory, usually postgres")
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	a := &agent{ctx: ctx, local: local, log: log, inbox: make(chan message, inboxSize), answers: map[uint64]chan ha.Answer{}}
+	a.ctx, a.inbox, a.answers, a.stored = ctx, make(chan message, inboxSize), map[uint64]chan ha.Answer{}, &dcs.Snapshot{}
+	local, log := a.Local(), a.log
 
-	listener, err := net.Listen("tcp", local.REST.Listen)
-	if err != nil {
-		return fmt.Errorf("cannot serve the REST API: %w; stop the program that uses the address, or change restapi.listen", err)
+	if a.rest, err = listenREST(local.REST); err != nil {
+		return err
 	}
-	defer func() { _ = listener.Close() }()
+	defer a.rest.close(a)
 	if err := a.openData(); err != nil {
 		return err
 	}
@@ -74,21 +69,24 @@ func Run(local *config.Local, log hclog.Logger, exits <-chan ha.ExitAsked) error
 		return err
 	}
 
-	a.node = ha.New(ha.Options{
-		Name: local.Name, APIURL: local.REST.URL, ConnURL: a.postgresConfig().ConnURL, Run: rand.Uint64(),
-		Tags: local.Tags, MayBootstrap: local.Bootstrap != nil, StateDir: a.dir.StateDir(),
-	}, memory, clock.Now())
-	a.peers = peer.NewSender[ha.Report](a.store.Prefix(), a.Credential, log)
+	a.options.Run, a.options.StateDir = rand.Uint64(), a.dir.StateDir()
+	a.options = a.nodeOptions()
+	a.node = ha.New(a.options, memory, clock.Now())
+	a.connectPeers()
 	defer a.peers.Close()
 	a.publisher = newPublisher(a)
 	a.takeSnapshot(ha.Decision{}, "starting")
-	server := api.NewServer(a, peer.Receiver(a.store.Prefix(), a.hear), log)
-	go func() { _ = server.Serve(listener) }()
-	defer func() {
-		_ = server.Shutdown(ctx) // ctx has ended; Close alone would leave the peers' streams open
-		_ = server.Close()
-	}()
+	a.rest.serve(a)
+	defer a.joinHost()()
+	a.startCallbacks()
+	a.startPermanentSlots()
+	a.watchHandovers()
 
+	go func() {
+		for range reloads {
+			_ = a.Reload() // it logs its failure
+		}
+	}()
 	go a.watchEtcd()
 	go a.keepLease()
 	go a.tendSavedWAL()
@@ -109,7 +107,7 @@ func (a *agent) openData() (err error) {
 	if err != nil {
 		return err
 	}
-	paths := a.local.PostgreSQL(defaults)
+	paths := a.Local().PostgreSQL(defaults)
 	a.bin = pgbin.Dir(paths.BinDir)
 	if a.dir, err = datadir.Open(paths.DataDir, a.bin, a.log); err != nil {
 		return err
@@ -127,15 +125,15 @@ func (a *agent) loadFallbackConfig() error {
 	case err != nil:
 		return err
 	case text != nil:
-	case a.local.Bootstrap != nil:
-		text = a.local.Bootstrap.DCS
+	case a.Local().Bootstrap != nil:
+		text = a.Local().Bootstrap.DCS
 	default:
 		text = fmt.Appendf(nil, `{"synchronous_mode":%q}`, cluster.DefaultSettings().Mode)
 	}
 	if a.dynamic, err = config.ParseDynamic(text); err != nil {
 		return fmt.Errorf("%s: %w; delete the file, and it is fetched from etcd again", a.configFile, err)
 	}
-	a.pgConfig.Store(new(a.local.PostgreSQL(a.dynamic)))
+	a.pgConfig.Store(new(a.Local().PostgreSQL(a.dynamic)))
 	return nil
 }
 

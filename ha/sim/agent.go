@@ -44,6 +44,7 @@ func (h *host) startAgent() {
 	a.node = ha.New(ha.Options{
 		Name: h.name, APIURL: "http://" + h.name, ConnURL: "postgres://" + h.name,
 		Run: w.nextSerial(), Tags: h.tags, MayBootstrap: true, StateDir: "its state directory",
+		PrePromote: h.hooked, BeforeStop: h.hooked,
 	}, h.memory, h.clock())
 	h.agent = a
 	w.tell(happened, "%s: the agent starts", h)
@@ -225,6 +226,8 @@ func describeAnswer(answer ha.Answer) string {
 		return fmt.Sprintf("refused: %v", answer.Err)
 	case answer.Err != nil:
 		return fmt.Sprintf("failed: %v", answer.Err)
+	case answer.Leader == "":
+		return "done"
 	}
 	return "switched over to " + answer.Leader
 }

@@ -94,6 +94,9 @@ func (e *etcd) apply(by *host, write cluster.Write) bool {
 		k.SystemID, k.InitializeLease, k.Version.Initialize = "", write.Lease, revision
 	case cluster.Lead:
 		k.Leader, k.LeaderLease, k.Version.Leader = by.name, write.Lease, revision
+		if write.Record.Term == write.Record.Generation {
+			k.Handover = cluster.Handover{}
+		}
 		if k.SystemID != write.Record.SystemID {
 			k.SystemID, k.InitializeLease, k.Version.Initialize = write.Record.SystemID, 0, revision
 		}

@@ -14,6 +14,8 @@ type host struct {
 	index int
 	name  string
 	tags  cluster.Tags
+	// hooked says that it has a pre_promote and a before_stop script.
+	hooked bool
 
 	down, frozen bool
 	// clockStoppedAt is set if the clock is frozen with the host.

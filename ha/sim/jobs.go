@@ -111,6 +111,8 @@ func (j *job) change() {
 		return
 	}
 	switch spec := j.Job.(type) {
+	case ha.Hook:
+		j.then(j.w.between(5*ms, 500*ms), func() { j.end(nil) })
 	case ha.Bootstrap:
 		j.bootstrap()
 	case ha.Start:

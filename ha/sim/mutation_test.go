@@ -70,7 +70,7 @@ var rareMutations = map[string]mutation{
 	"old_vote_does_not_count": {"a vote counts under one generation only", "ha/election.go",
 		"p.report.Generation != n.memory.Record.Generation || !p.report.Vote.cast()", "!p.report.Vote.cast()"},
 	"paused_leader_is_waited_for": {"a leader in a pause is waited for", "ha/election.go",
-		"case record.Paused:", "case false:"},
+		"case record.Paused && !n.forced():", "case false:"},
 	"detached_voter_never_goes_back": {"a detached member does not follow the old leader", "ha/follow.go",
 		" || report.Generation <= m.VotedUnder", ""},
 	"restored_snapshot_elects_nobody": {"a restored snapshot is told by its cluster ID", "ha/store.go",

@@ -98,6 +98,7 @@ func (s *schedule) setUp() {
 		s.tell(injected, "%s is tagged %+v", h, h.tags)
 	}
 	for _, h := range s.hosts {
+		h.hooked = s.oneIn(8)
 		h.walDelay = pick(s.rand, []time.Duration{0, 0, 0, 20 * ms, 600 * ms})
 		s.after(s.between(0, 300*ms), nil, h.boot)
 	}
@@ -173,7 +174,9 @@ func (s *schedule) pickKinds() []*fault {
 
 func (s *schedule) strike(kinds []*fault) {
 	s.Faults++
-	switch s.rand.IntN(14) {
+	switch s.rand.IntN(15) {
+	case 14:
+		s.operate(pick(s.rand, []string{"restart", "restart", "reinit", "failover"}), s.victim())
 	case 0:
 		c := pick(s.rand, liveChoices)
 		s.set(c.name, pick(s.rand, c.values))
@@ -197,7 +200,29 @@ func (s *schedule) injectForAWhile(kind *fault, h *host) {
 
 func (w *world) switchOver(leader *host, candidate string) {
 	w.tell(injected, "switchover %s %s", leader, candidate)
-	leader.ask(ha.SwitchoverAsked{ID: w.nextSerial(), Candidate: candidate})
+	leader.ask(ha.Asked{ID: w.nextSerial(), Request: ha.Switchover{Candidate: candidate}})
+}
+
+// operate makes one of an operator's other requests of a host.
+func (w *world) operate(verb string, h *host) {
+	w.tell(injected, "%s %s", verb, h)
+	request := map[string]ha.Request{
+		"restart": ha.Restart{}, "reinit": ha.Reinit{}, "failover": ha.Failover{}, "force-failover": ha.Failover{AcceptLoss: true},
+	}[verb]
+	if failover, ok := request.(ha.Failover); ok {
+		handover := cluster.Handover{Candidate: h.name, Revision: w.etcd.change()}
+		w.etcd.keys.Handover = handover
+		w.after(10*time.Second, nil, func() {
+			if w.etcd.keys.Handover == handover {
+				w.etcd.keys.Handover = cluster.Handover{}
+				w.etcd.change()
+			}
+		})
+		if failover.AcceptLoss {
+			w.audit.owed = w.audit.owed.common(h.data.tip).lastCommit()
+		}
+	}
+	h.ask(ha.Asked{ID: w.nextSerial(), Request: request})
 }
 
 // victim favours the leader, the host that has just done something, and one

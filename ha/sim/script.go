@@ -130,6 +130,8 @@ func (s *Scenario) doOn(hosts []*host, verb, rest string) error {
 			rest = hosts[1].name
 		}
 		s.switchOver(h, rest)
+	case "restart", "reinit", "failover", "force-failover":
+		s.operate(verb, h)
 	case "tear":
 		h.server.tear()
 	case "blank-standby-list":
@@ -163,6 +165,8 @@ func (s *Scenario) makeHosts(args []string) error {
 			h.tags.FailoverPriority = 0
 		case ":nosync":
 			h.tags.SyncPriority = 0
+		case ":hooked":
+			h.hooked = true
 		case ":preferred":
 			h.tags.FailoverPriority = 2
 		default:

@@ -20,6 +20,12 @@ func editSetting(s *cluster.Settings, name, value string) (err error) {
 		s.SyncNodeCount, err = strconv.Atoi(value)
 	case "pause":
 		s.Paused = on
+	case "failsafe_mode":
+		s.Failsafe = on
+	case "primary_race_backoff":
+		s.PrimaryRaceBackoff, err = time.ParseDuration(value)
+	case "maximum_lag_on_syncnode":
+		s.MaximumLagOnSyncNode, err = strconv.ParseUint(value, 10, 64)
 	case "use_slots":
 		s.UseSlots = on
 	case "use_pg_rewind":
@@ -66,6 +72,7 @@ var liveChoices = []choice{
 	{"synchronous_node_count", []string{"0", "1", "2", "3"}},
 	{"failover_timeout", []string{"2s", "2s", "500ms", "4s"}},
 	{"ttl", []string{"12s", "30s"}},
+	{"failsafe_mode", []string{"off", "on"}},
 	{"use_slots", []string{"on", "on", "off"}},
 }
 

@@ -121,6 +121,7 @@ func (w *world) stranded() bool {
 		d := h.data
 		recycledPast := func(other *host) bool { return other.data != nil && other.data.oldest > d.tip.end }
 		return d.usable() && (d.tip.holds(w.audit.owed) || !slices.ContainsFunc(w.hosts, recycledPast)) &&
+			(record.Mode != cluster.SyncOff || record.Release != nil || len(record.Failsafe) == 0 || slices.Contains(record.Failsafe, h.name)) &&
 			d.needs == nil && h.tags.FailoverPriority > 0 &&
 			d.tip.timeline.id() == record.Branch.Timeline && d.tip.timeline.creator == record.Branch.Creator &&
 			(record.Mode != cluster.SyncOff || d.tip.end.Behind(w.audit.furthest) <= w.etcd.keys.Settings.MaximumLagOnFailover)

@@ -21,7 +21,10 @@ import (
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
-type fakeLeader struct{ switchovers atomic.Int32 }
+type fakeLeader struct {
+	api.Node
+	switchovers atomic.Int32
+}
 
 func (*fakeLeader) Credential() config.Credential { return api.SecretCredential("s3cret") }
 
@@ -33,7 +36,7 @@ func (*fakeLeader) Snapshot() *api.Snapshot {
 	}
 }
 
-func (l *fakeLeader) Switchover(context.Context, string) ha.Answer {
+func (l *fakeLeader) Ask(context.Context, ha.Request) ha.Answer {
 	l.switchovers.Add(1)
 	return ha.Answer{Leader: "b"}
 }

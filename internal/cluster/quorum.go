@@ -14,6 +14,9 @@ type Voter struct {
 	DataID string `json:"data_id"`
 }
 
+// UnknownData stands for the data of a member that does not tell its identity.
+const UnknownData = "unknown"
+
 // A Quorum says that every acknowledged commit is on at least Acks of the
 // Voters. The zero Quorum says nothing. Voters are sorted by name and immutable.
 type Quorum struct {

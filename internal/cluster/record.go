@@ -25,6 +25,7 @@ type Record struct {
 	// another one, the record came from a snapshot and may be out of date.
 	Store    uint64 `json:"etcd_cluster_id"`
 	SystemID string `json:"system_id"`
+	Kind     Kind   `json:"kind,omitempty"`
 	// Leader holds every acknowledged commit, even after it has stopped.
 	Leader Voter `json:"leader"`
 	// Branch is the newest timeline known to have been written.
@@ -41,7 +42,32 @@ type Record struct {
 	// Members are all those the cluster knows, the leader and recent
 	// absentees included, sorted by name.
 	Members []Address `json:"members"`
+	// Failsafe is set in failsafe_mode. The leader may run without etcd while
+	// all of these members promise, so no other may take over. It is sorted.
+	Failsafe []string `json:"failsafe,omitempty"`
 }
+
+// A Kind says who leads a cluster, and beside whom. Under all but Native the
+// leader key is on a lease, and the lease is the leader's authority.
+type Kind string
+
+// The kinds of Record.
+const (
+	// Native: every member runs pgbaton, and the leader is a primary.
+	Native Kind = ""
+	// Mixed: pgbaton leads, and some member runs Patroni.
+	Mixed Kind = "mixed"
+	// UnderPatroni: Patroni leads, and the record is a copy of what its keys say.
+	UnderPatroni Kind = "patroni"
+	// StandbyCluster: the leader is a standby of a server elsewhere.
+	StandbyCluster Kind = "standby"
+)
+
+// Mute reports whether the leader sends no heartbeats.
+func (r *Record) Mute() bool { return r.Kind == UnderPatroni || r.Kind == StandbyCluster }
+
+// OnLease reports whether the lease is all that stands between the leader and a successor.
+func (r *Record) OnLease() bool { return r.Mode == SyncOff || r.Kind != Native }
 
 // Check says why the rules could not reason on a record, if they could not.
 func (r *Record) Check() error {
@@ -54,6 +80,8 @@ func (r *Record) Check() error {
 		return errors.New("it holds a negative duration")
 	case !slices.Contains([]SyncMode{SyncOff, SyncOn, SyncQuorum}, r.Mode):
 		return fmt.Errorf("its mode %q is unknown", r.Mode)
+	case !slices.Contains([]Kind{Native, Mixed, UnderPatroni, StandbyCluster}, r.Kind):
+		return fmt.Errorf("its kind %q is unknown", r.Kind)
 	}
 	previous := ""
 	for _, voter := range r.Quorum.Voters {
@@ -71,6 +99,8 @@ type Release struct {
 	// Successor, if set, is the only candidate until Patience has run out.
 	Successor string        `json:"successor,omitempty"`
 	Patience  time.Duration `json:"patience_ns,omitempty"`
+	// Ordered says that an operator asked, so the election is held in a pause too.
+	Ordered bool `json:"ordered,omitempty"`
 	// End is the end of the leader's WAL if it shut down cleanly, else zero.
 	End wal.LSN `json:"end,omitempty"`
 }

@@ -35,6 +35,22 @@ type Settings struct {
 	Paused        bool
 	UseSlots      bool
 	UseRewind     bool
+	Failsafe      bool
+	// Each of these is off at zero.
+	PrimaryStopTimeout   time.Duration
+	PrimaryRaceBackoff   time.Duration
+	MaximumLagOnSyncNode uint64
+	MaxTimelinesHistory  int
+	// Remote is zero unless this is a standby cluster, and then Mode is SyncOff.
+	Remote Remote
+}
+
+// A Remote is the server that a standby cluster follows.
+type Remote struct {
+	On bool
+	// ConnURL may list several hosts. It is empty if WAL comes only from the archive.
+	ConnURL string
+	Slot    string
 }
 
 // LongestFailoverTimeout is the longest promise that a member makes.

@@ -1,6 +1,10 @@
 package cluster
 
-import "github.com/pgbaton/pgbaton/internal/wal"
+import (
+	"time"
+
+	"github.com/pgbaton/pgbaton/internal/wal"
+)
 
 // A View is the cluster's keys at one revision of etcd. It is immutable.
 type View struct {
@@ -26,6 +30,42 @@ type View struct {
 	Members []Member
 	// Optime is the leader's last published flush position.
 	Optime wal.LSN
+	// Handover is the request in /failover; zero if there is none.
+	Handover Handover
+	Patroni  PatroniKeys
+}
+
+// PatroniKeys are what Patroni's own keys say, whoever wrote them.
+type PatroniKeys struct {
+	// Led says that a Patroni leader has written /status since the record was written.
+	Led bool
+	// Of Standbys, all but Quorum acknowledge the commits of SyncLeader.
+	SyncLeader string
+	Standbys   []string
+	Quorum     int
+	// Branch is the newest in /history, and Promoted the member that made it, if that is told.
+	Branch   wal.Branch
+	Promoted string
+	// Failsafe are the names in /failsafe, sorted.
+	Failsafe []string
+}
+
+// A Handover is a request for a switchover, or with no Leader for a failover.
+type Handover struct {
+	Leader, Candidate string
+	// At is zero unless it is scheduled.
+	At time.Time
+	// Revision is that of the key.
+	Revision int64
+}
+
+// KeyTaken reports whether the leader key was written apart from the record, as pgbaton never does.
+func (v *View) KeyTaken() bool { return v.Version.Leader != 0 && v.Version.Leader != v.Version.Record }
+
+// RunsPatroni reports whether a name's live member key is Patroni's.
+func (v *View) RunsPatroni(name string) bool {
+	member, live := v.Member(name)
+	return live && member.Agent == nil
 }
 
 // Member returns the live member key of a name.
@@ -68,9 +108,13 @@ const (
 	Reserve WriteKind = iota + 1
 	// Lead puts the leader key, the record and /sync. It also restores
 	// /initialize if that is absent, empty or wrong, and /config if absent.
+	// The first of a term clears /failover.
 	Lead
-	// Resign deletes the leader key and puts the record and /sync.
+	// Resign deletes the leader key and puts the record and /sync. Where
+	// Patroni may take part, it names the successor in /failover.
 	Resign
 	// Depose deletes the leader key.
 	Depose
+	// Witness puts the record alone.
+	Witness
 )

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,12 +20,28 @@ type Dynamic struct {
 	JSON []byte
 	// Warnings name keys that have no effect.
 	Warnings []string
-	// Refused names keys that this release cannot honour and that are unsafe to
-	// ignore. They are no parse error, so that the other keys, such as pause,
-	// still reach a running agent.
-	Refused []string
 
-	postgres *node
+	root     *node
+	mistakes []string
+}
+
+// ErrInvalid marks a dynamic configuration that must not be stored.
+var ErrInvalid = errors.New("the configuration is not valid, and was not stored")
+
+// CheckChange reads a value that is to replace the stored one. A mistake that
+// the stored one has too is let through, or it would block every other change.
+func CheckChange(stored, changed []byte) (*Dynamic, error) {
+	d, err := ParseDynamic(changed)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	old, err := ParseDynamic(stored)
+	for _, mistake := range d.mistakes {
+		if err != nil || !slices.Contains(old.mistakes, mistake) {
+			return nil, fmt.Errorf("%w: %s", ErrInvalid, mistake)
+		}
+	}
+	return d, nil
 }
 
 // ParseDynamic reads the value of /config. Empty input gives the defaults of a
@@ -54,7 +72,7 @@ func ParseDynamic(data []byte) (*Dynamic, error) {
 	}
 	return &Dynamic{
 		Settings: settings, JSON: bytes.Clone(data),
-		Warnings: r.warnings, Refused: r.refused, postgres: root.get("postgresql"),
+		Warnings: r.warnings, root: root, mistakes: r.mistakes,
 	}, nil
 }
 
@@ -85,22 +103,24 @@ func (r *reader) settings(n *node) cluster.Settings {
 	start := cmp.Or(n.get("primary_start_timeout"), n.get("master_start_timeout"))
 	s.PrimaryStartTimeout, s.PrimaryStartTimeoutSet = r.seconds(start, s.PrimaryStartTimeout, 0), start != nil
 	s.MemberSlotsTTL = r.seconds(n.get("member_slots_ttl"), s.MemberSlotsTTL, 0)
-	if lag := n.get("maximum_lag_on_failover"); lag != nil {
-		size, ok := parseNumber(r.setting(lag), byteUnits)
-		if !ok {
-			r.fail(lag, "%q is not a size; write a number of bytes such as 1048576", lag.text)
-		}
-		s.MaximumLagOnFailover = uint64(min(max(size, 0), 1<<62))
-	}
+	s.PrimaryStopTimeout = r.seconds(cmp.Or(n.get("primary_stop_timeout"), n.get("master_stop_timeout")), 0, 0)
+	s.PrimaryRaceBackoff = r.seconds(n.get("primary_race_backoff"), 0, 0)
+	s.MaximumLagOnFailover = r.size(n.get("maximum_lag_on_failover"), s.MaximumLagOnFailover)
+	s.MaximumLagOnSyncNode = r.size(n.get("maximum_lag_on_syncnode"), 0)
+	s.MaxTimelinesHistory = max(0, r.integer(n.get("max_timelines_history"), 0))
 	s.Mode = r.syncMode(n.get("synchronous_mode"))
+	if s.Remote = r.remote(n.get("standby_cluster")); s.Remote.On {
+		s.Mode = cluster.SyncOff
+	}
 	s.Strict = r.boolean(n.get("synchronous_mode_strict"), false)
 	if count := n.get("synchronous_node_count"); count != nil {
 		s.SyncNodeCount = max(1, r.integer(count, 1))
 	}
+	s.Failsafe = r.boolean(n.get("failsafe_mode"), false)
 	s.Paused = r.boolean(n.get("pause"), false)
 	s.UseSlots = r.boolean(n.get("postgresql", "use_slots"), s.UseSlots)
 	s.UseRewind = r.boolean(n.get("postgresql", "use_pg_rewind"), s.UseRewind)
-	r.checkPostgres(n.get("postgresql"), true)
+	r.checkPostgres(nil, n)
 	return s
 }
 

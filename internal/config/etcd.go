@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"net/url"
 	"strings"
@@ -56,16 +55,15 @@ func (r *reader) etcd(n *node) Etcd {
 	e := Etcd{
 		UseProxies: r.boolean(n.get("use_proxies"), false) || n.get("proxy") != nil,
 		Username:   r.text(n.get("username"), ""),
-		Password:   r.text(n.get("password"), ""),
+		Password:   r.password(n),
+		SRV:        r.text(n.get("srv"), ""),
+		SRVSuffix:  r.text(n.get("srv_suffix"), ""),
 	}
 	at := cmp.Or(n.get("proxy"), n.get("url"), n.get("hosts"), n.get("host"))
-	if at == nil {
+	if at == nil && e.SRV == "" {
 		return e
 	}
-	scheme := strings.ToLower(r.text(n.get("protocol"), "http"))
-	if !listed("http https", scheme) {
-		r.fail(n.get("protocol"), "%q is not a protocol; use http or https", scheme)
-	}
+	scheme := r.choice(n.get("protocol"), "http", "https")
 	for _, address := range r.hosts(at) {
 		if _, err := e.addEndpoint(address, scheme, r.integer(n.get("port"), etcdPort)); err != nil {
 			r.fail(at, "%v", err)
@@ -74,13 +72,19 @@ func (r *reader) etcd(n *node) Etcd {
 	if (e.Username == "") != (e.Password == "") {
 		r.fail(n, "has only one of username and password; give both or neither")
 	}
-	r.etcdTLS(n, e.TLS)
+	ca, cert, key := n.get("cacert"), n.get("cert"), n.get("key")
+	switch first := cmp.Or(ca, cert, key); {
+	case e.TLS != nil || e.SRV != "" && (first != nil || scheme == "https"):
+		e.TLS = r.clientTLS(ca, cert, key, nil)
+	case first != nil:
+		r.fail(first, "is set, but etcd would be reached without TLS; set etcd3.protocol to https, or remove it")
+	}
 	return e
 }
 
 // hosts reads a list, or a comma-separated text that may be bracketed and quoted.
 func (r *reader) hosts(n *node) []string {
-	if n.items != nil {
+	if n != nil && n.items != nil {
 		return r.list(n)
 	}
 	text := strings.TrimSpace(r.text(n, ""))
@@ -88,33 +92,4 @@ func (r *reader) hosts(n *node) []string {
 		text = text[1 : len(text)-1]
 	}
 	return strings.FieldsFunc(text, func(c rune) bool { return strings.ContainsRune(", \t\n'\"", c) })
-}
-
-// etcdTLS loads the section's certificates into settings, which is nil for plain HTTP.
-func (r *reader) etcdTLS(n *node, settings *tls.Config) {
-	ca, cert, key := n.get("cacert"), n.get("cert"), n.get("key")
-	if first := cmp.Or(ca, cert, key); first != nil && settings == nil {
-		r.fail(first, "is set, but etcd would be reached without TLS; set etcd3.protocol to https, or remove it")
-		return
-	}
-	if ca != nil {
-		settings.RootCAs = x509.NewCertPool()
-		if pem, err := readFile(r.text(ca, "")); err != nil {
-			r.fail(ca, "%v; name a PEM file that this user can read", err)
-		} else if !settings.RootCAs.AppendCertsFromPEM(pem) {
-			r.fail(ca, "%s holds no certificate; name a PEM file", ca.text)
-		}
-	}
-	if at := cmp.Or(cert, key); at != nil {
-		certFile := r.text(cert, "")
-		keyFile := r.text(key, certFile)
-		// Read at every handshake, so that a renewed certificate needs no restart.
-		settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			pair, err := tls.LoadX509KeyPair(certFile, keyFile)
-			return &pair, err
-		}
-		if _, err := settings.GetClientCertificate(nil); err != nil {
-			r.fail(at, "%v; set cert and key to a matching pair of PEM files that this user can read", err)
-		}
-	}
 }

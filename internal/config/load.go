@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"regexp"
 	"strings"
 
@@ -22,28 +21,24 @@ func Load(path string, environ []string) (*Local, error) {
 	}
 	var r reader
 	r.checkKeys(root, "")
-	if err := r.verdict(); err != nil {
-		return nil, err
+	if r.err != nil {
+		return nil, r.err
 	}
 	name := r.memberName(root)
 	r.require(root, "scope", "the name of the cluster")
 	l := r.common(root)
 	l.Name = name
-	if len(l.Etcd.Endpoints) == 0 {
+	if len(l.Etcd.Endpoints) == 0 && l.Etcd.SRV == "" {
 		r.require(root, "etcd3.hosts", "etcd's addresses, such as 10.0.0.1:2379,10.0.0.2:2379")
 	}
-	if listen := r.require(root, "restapi.listen", "the host:port of the REST API, such as 10.0.0.1:8008"); listen != nil {
-		host, port := r.address(listen, r.text(listen, ""), 0)
-		l.REST.Listen = hostPort(strings.TrimPrefix(host, "*"), port)
-		l.REST.URL = "http://" + r.published(root.get("restapi"), host, port) + "/patroni"
-	}
+	l.REST, l.Watchdog = r.rest(root), r.watchdog(root.get("watchdog"))
 	l.host, l.postgres = r.postgresHost(root), root.get("postgresql")
-	r.checkPostgres(l.postgres, false)
+	r.checkPostgres(l.postgres, nil)
 	l.Bootstrap = r.bootstrap(root)
 	l.Tags, l.PublishedTags = r.tags(root.get("tags"))
 	l.Warnings = r.warnings
-	if err := r.verdict(); err != nil {
-		return nil, err
+	if r.err != nil {
+		return nil, r.err
 	}
 	return l, nil
 }
@@ -62,32 +57,22 @@ func LoadClient(path string, environ []string) (*Local, error) {
 	r.checkKeys(root, "")
 	l := r.common(root)
 	l.Warnings = r.warnings
-	if err := r.verdict(); err != nil {
-		return nil, err
+	if r.err != nil {
+		return nil, r.err
 	}
 	return l, nil
 }
 
-// verdict returns the one error to show.
-func (r *reader) verdict() error {
-	if r.err == nil && len(r.refused) > 0 {
-		return errors.New(r.refused[0])
-	}
-	return r.err
-}
-
 // common reads what agents and clients both use.
 func (r *reader) common(root *node) *Local {
-	l := &Local{
+	return &Local{
 		Name:      r.text(root.get("name"), ""),
 		Scope:     r.text(root.get("scope"), ""),
 		Namespace: cmp.Or(r.text(root.get("namespace"), ""), DefaultNamespace),
 		Log:       r.log(root.get("log")),
 		Etcd:      r.etcd(root.get("etcd3")),
-		REST:      REST{Auth: r.credential(root.get("restapi"))},
+		Ctl:       r.ctl(root),
 	}
-	l.Ctl.Auth = cmp.Or(r.credential(root.get("ctl")), l.REST.Auth)
-	return l
 }
 
 // PostgreSQL cuts or rewrites any other application_name, and would then never
@@ -120,18 +105,14 @@ func (r *reader) log(n *node) Log {
 	return Log{Level: level, JSON: format == "json"}
 }
 
-func (r *reader) credential(section *node) Credential {
-	var c Credential
-	at := section.get("authentication")
-	if len(at.keys()) > 0 {
-		c = Credential{Username: r.text(at.get("username"), ""), Password: r.text(at.get("password"), "")}
-	} else if at = section.get("auth"); at != nil {
-		c.Username, c.Password, _ = strings.Cut(r.text(at, ""), ":")
+func (r *reader) watchdog(n *node) Watchdog {
+	w := Watchdog{Device: r.text(n.get("device"), "/dev/watchdog"), SafetyMargin: r.integer(n.get("safety_margin"), 5)}
+	if on, isBool := parseBool(r.text(n.get("mode"), "")); isBool {
+		w.On = on
+		return w
 	}
-	if at != nil && (c.Username == "" || c.Password == "" || strings.Contains(c.Username, ":")) {
-		r.fail(at, "needs a username with no colon and a password; give both, or remove it to use the cluster secret")
-	}
-	return c
+	w.On, w.Required = true, strings.HasPrefix(r.choice(n.get("mode"), "automatic", "auto", "required", "require"), "require")
+	return w
 }
 
 func (r *reader) bootstrap(root *node) *Bootstrap {
@@ -155,6 +136,8 @@ func (r *reader) bootstrap(root *node) *Bootstrap {
 		DCS:    encoded,
 		Initdb: r.options(n.get("initdb"), "pgdata", "nosync", "no-sync", "pwfile", "sync-only", "version"),
 		HBA:    r.list(n.get("pg_hba")),
+		Method: r.bootstrapMethod(n),
+		After:  r.command(cmp.Or(n.get("post_bootstrap"), n.get("post_init"))),
 	}
 }
 
@@ -169,26 +152,21 @@ func (r *reader) tags(n *node) (cluster.Tags, map[string]any) {
 			published[key] = true
 		}
 	}
-	priority := func(flag, key string) int {
+	priority := func(flag, key string) {
 		value := r.integer(n.get(key), 1)
 		if n.get(flag) != nil && (published[flag] == true) != (value <= 0) {
 			if n.get(key) != nil {
 				r.warn(n.get(key), "ignored, because it contradicts %s", flag)
 			}
 			delete(published, key)
-			if published[flag] == true {
-				return 0
-			}
-			return 1
-		}
-		if n.get(key) != nil {
+		} else if n.get(key) != nil {
 			published[key] = value
 		}
-		return value
 	}
-	return cluster.Tags{
-		FailoverPriority: priority("nofailover", "failover_priority"),
-		SyncPriority:     priority("nosync", "sync_priority"),
-		NoLoadBalance:    published["noloadbalance"] == true,
-	}, published
+	priority("nofailover", "failover_priority")
+	priority("nosync", "sync_priority")
+	if source := n.get("replicatefrom"); source != nil {
+		published["replicatefrom"] = r.text(source, "")
+	}
+	return cluster.ReadTags(published), published
 }

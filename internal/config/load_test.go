@@ -53,7 +53,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"etcd3:", "consul:", "store is not supported"},
 		{"  connect_address: 10.0.0.1:5432\n", "", "set postgresql.connect_address"},
 		{":8008", ":80080", "restapi.listen: not a valid address"},
-		{":8008", ":8008\n  certfile: a.pem", "restapi.certfile: not supported"},
+		{":8008", ":8008\n  certfile: a.pem", "restapi.certfile: open a.pem"},
 		{"timeout: 2", "timeout: soon", "not a number of seconds"},
 		{"name: pg-1", "name: &a [*a]", "levels of nesting"},
 		{"name: pg-1", "#" + strings.Repeat("x", maxBytes), "larger than the limit"},

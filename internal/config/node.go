@@ -53,10 +53,14 @@ func (n *node) get(keys ...string) *node {
 
 // keys returns the keys that have a value, sorted.
 func (n *node) keys() []string {
+	return slices.DeleteFunc(n.allKeys(), func(key string) bool { return n.fields[key].null() })
+}
+
+func (n *node) allKeys() []string {
 	if n == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(n.fields)), func(key string) bool { return n.fields[key].null() })
+	return slices.Sorted(maps.Keys(n.fields))
 }
 
 func (n *node) place() string {
@@ -71,7 +75,11 @@ func (n *node) plain() any {
 	switch {
 	case n.fields != nil:
 		fields := map[string]any{}
-		for _, key := range n.keys() {
+		keys := n.keys()
+		if strings.HasSuffix(n.path, "slots") {
+			keys = n.allKeys() // a slot may be just a name
+		}
+		for _, key := range keys {
 			fields[key] = n.fields[key].plain()
 		}
 		return fields

@@ -17,8 +17,8 @@ import (
 type reader struct {
 	err      error
 	warnings []string
-	// refused are the settings in use that this release cannot honour.
-	refused []string
+	// mistakes are the warnings that would be errors, were the value not in use already.
+	mistakes []string
 	// lenient makes a misspelt key a warning.
 	lenient bool
 }
@@ -31,6 +31,12 @@ func (r *reader) fail(n *node, format string, args ...any) {
 
 func (r *reader) warn(n *node, format string, args ...any) {
 	r.warnings = append(r.warnings, n.place()+": "+fmt.Sprintf(format, args...))
+}
+
+// discard warns of a value that is wrong and is done without.
+func (r *reader) discard(n *node, format string, args ...any) {
+	r.mistakes = append(r.mistakes, n.place()+": "+fmt.Sprintf(format, args...))
+	r.warn(n, format+" (it is ignored)", args...)
 }
 
 // require returns the value at a dotted path under root.
@@ -150,6 +156,47 @@ func (r *reader) seconds(n *node, fallback, least time.Duration) time.Duration {
 		r.warn(n, "raised to its minimum, %g", least.Seconds())
 	}
 	return max(d, least)
+}
+
+// size reads a number of bytes. A negative one is zero.
+func (r *reader) size(n *node, fallback uint64) uint64 {
+	if n == nil {
+		return fallback
+	}
+	size, ok := parseNumber(r.setting(n), byteUnits)
+	if !ok {
+		r.fail(n, "%q is not a size; write a number of bytes such as 1048576", n.text)
+	}
+	return uint64(min(max(size, 0), 1<<62))
+}
+
+// choice reads one of some words, in any case. The first is the default.
+func (r *reader) choice(n *node, words ...string) string {
+	text := r.text(n, words[0])
+	at := slices.IndexFunc(words, func(word string) bool { return strings.EqualFold(word, text) })
+	if at < 0 {
+		r.fail(n, "%q is not one of: %s", text, strings.Join(words, ", "))
+	}
+	return words[max(at, 0)]
+}
+
+// password reads a section's password, or the first line of its password_file.
+func (r *reader) password(section *node) string {
+	file := section.get("password_file")
+	if file == nil {
+		return r.text(section.get("password"), "")
+	}
+	if section.get("password") != nil {
+		r.fail(file, "is set beside password; remove one of the two")
+	}
+	content, err := readFile(r.text(file, ""))
+	password := strings.TrimRight(strings.TrimPrefix(string(content), "\ufeff"), "\r\n")
+	if err != nil {
+		r.fail(file, "%v; name a file that this user can read", err)
+	} else if password == "" || strings.ContainsAny(password, "\r\n\x00") {
+		r.fail(file, "%s must hold the password, on one line, in UTF-8", file.text)
+	}
+	return password
 }
 
 // list returns nil only if n is absent.

@@ -32,9 +32,9 @@ var variables = func() map[string]string {
 		add(section+"_", section+".authentication", sections[section+".authentication"].all())
 	}
 	add("postgresql_", "postgresql", strings.Fields("listen connect_address proxy_address config_dir data_dir pgpass bin_dir"))
-	add("postgresql_bin_", "postgresql.bin_name", strings.Fields("pg_ctl initdb pg_controldata pg_basebackup postgres pg_isready pg_rewind"))
+	add("postgresql_bin_", "postgresql.bin_name", strings.Fields(programs))
 	for _, role := range sections["postgresql.authentication"].all() {
-		add(role+"_", "postgresql.authentication."+role, strings.Fields("username password "+roleOptions))
+		add(role+"_", "postgresql.authentication."+role, strings.Fields(passwordKeys+" "+roleOptions))
 	}
 	for _, store := range strings.Fields(otherStores + " citus") {
 		add(store+"_", store, strings.Fields("host hosts url proxy srv labels self_addr partner_addrs group"))

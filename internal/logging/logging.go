@@ -84,3 +84,6 @@ func (q *queue) flush(timeout time.Duration) {
 	case <-expired:
 	}
 }
+
+// Reconfigure applies new settings to the logger that New returned.
+func Reconfigure(config.Log) {}

@@ -6,6 +6,7 @@ package pgstate
 import (
 	"time"
 
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
@@ -45,6 +46,11 @@ type Observation struct {
 	Timeline wal.Timeline
 	// StandbyList is the synchronous_standby_names in force.
 	StandbyList string
+	// Pending are the parameters that wait for a restart. It is immutable.
+	Pending map[string]cluster.Change
+	// Outgrown says that replay cannot go on until a restart, because the
+	// primary has raised a limit such as max_connections.
+	Outgrown bool
 
 	// Flushed is the primary's flush position.
 	Flushed wal.LSN
@@ -89,6 +95,9 @@ type Sender struct {
 
 // A Setup is the part of the server's configuration that depends on its role.
 type Setup struct {
+	// Role picks the parameters and access rules that the user gave for it:
+	// primary, replica or standby leader.
+	Role cluster.Role
 	// Upstream is where a standby streams from. With none it is detached: it
 	// takes WAL from nowhere, the archive included, and delays no replay.
 	Upstream Upstream
@@ -98,15 +107,19 @@ type Setup struct {
 	Closed bool
 	// Awaited says that a new primary's first commit waits for this standby.
 	Awaited bool
-	// ConfigRevision stands for the user's parameters, so that a change to
-	// them makes this a different Setup.
-	ConfigRevision int64
+	// ConfigRevision and LocalRevision stand for the user's parameters, so
+	// that a change to them makes this a different Setup.
+	ConfigRevision, LocalRevision int64
 }
 
-// An Upstream is another member's server.
+// An Upstream is another server. The zero Upstream is none.
 type Upstream struct {
-	Name    string
+	Name string
+	// ConnURL is empty if its WAL comes only through the archive.
 	ConnURL string
+	// Remote says that it is the server which a standby cluster follows, so
+	// the settings in standby_cluster apply.
+	Remote bool
 	// Slot is the replication slot to use there; empty for none.
 	Slot string
 }
@@ -161,4 +174,6 @@ type Slot struct {
 	Needs wal.LSN `json:"needs,omitempty"`
 	// Absent members get no new slot, though one that exists is kept.
 	Absent bool `json:"absent,omitempty"`
+	// Unwanted says that the member does not stream, and needs no slot.
+	Unwanted bool `json:"unwanted,omitempty"`
 }

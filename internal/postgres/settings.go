@@ -84,7 +84,7 @@ func fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[string]string,
 		}
 	}
 	copyRecovery("archive_cleanup_command", "recovery_end_command")
-	if setup.Upstream.ConnURL == "" {
+	if setup.Upstream.Name == "" {
 		settings["max_standby_archive_delay"], settings["max_standby_streaming_delay"] = "0", "0"
 		return settings, nil
 	}
@@ -95,6 +95,9 @@ func fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[string]string,
 	copyRecovery("recovery_min_apply_delay")
 	if command := c.Recovery["restore_command"]; strings.TrimSpace(command) != "" {
 		settings["restore_command"] = interruptible(command)
+	}
+	if setup.Upstream.ConnURL == "" {
+		return settings, nil
 	}
 	keywords, err := upstreamKeywords(c, setup.Upstream)
 	if err != nil {

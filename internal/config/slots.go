@@ -1,0 +1,69 @@
+package config
+
+import (
+	"cmp"
+	"regexp"
+)
+
+var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
+
+func (r *reader) slotName(at *node, name string) string {
+	if !slotName.MatchString(name) {
+		r.fail(at, "%q cannot name a slot; use 1 to 63 lower-case letters, digits and underscores", name)
+	}
+	return name
+}
+
+func (r *reader) slot(n *node) Slot {
+	return Slot{
+		Name: r.text(n.get("name"), ""), Type: r.choice(n.get("type"), "", "physical", "logical"),
+		Database: r.text(n.get("database"), ""), Plugin: r.text(n.get("plugin"), ""),
+	}
+}
+
+// permanentSlots reads the slots of a whole dynamic configuration. A null entry is a physical slot.
+func (r *reader) permanentSlots(dynamic *node) []Slot {
+	section := r.section(cmp.Or(dynamic.get("permanent_replication_slots"), dynamic.get("permanent_slots"), dynamic.get("slots")))
+	if section == nil {
+		return nil
+	}
+	kind := "primary"
+	if new(reader).remote(dynamic.get("standby_cluster")).On {
+		kind = "standby"
+	}
+	var slots []Slot
+	for _, name := range section.allKeys() {
+		n := r.section(section.get(name))
+		slot := r.slot(n)
+		slot.Name = name
+		if slot.Type == "" && (slot.Database != "" || slot.Plugin != "") {
+			slot.Type = "logical"
+		}
+		slot.Type = cmp.Or(slot.Type, "physical")
+		switch wantedIn := r.choice(n.get("cluster_type"), "", "primary", "standby"); {
+		case !slotName.MatchString(name):
+			r.discard(section.fields[name], "cannot name a slot; use 1 to 63 lower-case letters, digits and underscores")
+		case slot.Type == "logical" && (slot.Database == "" || slot.Plugin == ""):
+			r.discard(n, "a logical slot needs both database and plugin")
+		case cmp.Or(wantedIn, kind) == kind && (slot.Type == "physical" || kind == "primary"):
+			slots = append(slots, slot)
+		}
+	}
+	return slots
+}
+
+func (r *reader) ignoredSlots(n *node) []Slot {
+	if n == nil {
+		return nil
+	}
+	if n.items == nil {
+		r.fail(n, "must be a list of entries such as `- {name: my_slot}`")
+	}
+	var slots []Slot
+	for _, item := range n.items {
+		if !item.null() {
+			slots = append(slots, r.slot(r.section(item)))
+		}
+	}
+	return slots
+}
