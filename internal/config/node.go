@@ -70,23 +70,29 @@ func (n *node) place() string {
 	return n.source + ": " + n.path
 }
 
-// plain returns n as encoding/json takes it.
+// plain returns n as encoding/json takes it, without the keys that have no value.
 func (n *node) plain() any {
+	return n.export(func(section *node) []string {
+		if strings.HasSuffix(section.path, "slots") {
+			return section.allKeys() // a slot may be just a name
+		}
+		return section.keys()
+	})
+}
+
+// export returns n as maps, slices and scalars, with the keys that choose picks.
+func (n *node) export(choose func(*node) []string) any {
 	switch {
 	case n.fields != nil:
 		fields := map[string]any{}
-		keys := n.keys()
-		if strings.HasSuffix(n.path, "slots") {
-			keys = n.allKeys() // a slot may be just a name
-		}
-		for _, key := range keys {
-			fields[key] = n.fields[key].plain()
+		for _, key := range choose(n) {
+			fields[key] = n.fields[key].export(choose)
 		}
 		return fields
 	case n.items != nil:
 		items := make([]any, len(n.items))
 		for i, item := range n.items {
-			items[i] = item.plain()
+			items[i] = item.export(choose)
 		}
 		return items
 	}
