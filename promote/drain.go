@@ -21,6 +21,7 @@ const restorePatience = 2 * time.Second
 var (
 	errNotStandby   = errors.New("the server is not a standby")
 	errStuckRestore = errors.New("restore_command does not end")
+	errOutgrown     = errors.New("the WAL needs higher limits, such as max_connections")
 )
 
 // Drain applies a Setup with no upstream to a standby, and returns once that
@@ -31,8 +32,8 @@ func Drain(ctx context.Context, server *postgres.Server, setup pgstate.Setup) (p
 	}
 	defer server.Changed()
 	data, err := drain(ctx, server, setup)
-	if errors.Is(err, errStuckRestore) {
-		server.Log().Warn("restarting PostgreSQL to be rid of a restore_command that does not end")
+	if errors.Is(err, errStuckRestore) || errors.Is(err, errOutgrown) {
+		server.Log().Warn("restarting PostgreSQL to finish its replay", "reason", err)
 		if err = server.Stop(ctx, 0); err == nil {
 			err = server.Start(ctx, setup, false)
 		}
@@ -124,7 +125,7 @@ func (d *drainer) step(ctx context.Context, conn *pgx.Conn) (bool, error) {
 	case !r.standby:
 		err = errNotStandby
 	case r.paused:
-		_, err = conn.Exec(ctx, `SELECT pg_wal_replay_resume()`)
+		err = d.resume(ctx, conn)
 	case r.waitEvent == "RestoreCommand", r.waitEvent == "" && r.startup != 0 && postgres.HasChildren(r.startup):
 		// PostgreSQL 14 has no wait event for it.
 		err = d.interruptRestore(ctx, r.startup)
@@ -135,6 +136,17 @@ func (d *drainer) step(ctx context.Context, conn *pgx.Conn) (bool, error) {
 		return d.atEnd(ctx, conn, r.startup)
 	}
 	return false, err
+}
+
+// resume ends a pause, unless that would make the server shut down.
+func (d *drainer) resume(ctx context.Context, conn *pgx.Conn) error {
+	if outgrown, err := d.server.Outgrown(ctx, conn); err != nil {
+		return err
+	} else if outgrown {
+		return errOutgrown
+	}
+	_, err := conn.Exec(ctx, `SELECT pg_wal_replay_resume()`)
+	return err
 }
 
 func (d *drainer) interruptRestore(ctx context.Context, startup int) error {

@@ -108,7 +108,7 @@ func (a *agent) openData() (err error) {
 		return err
 	}
 	paths := a.Local().PostgreSQL(defaults)
-	a.bin = pgbin.Dir(paths.BinDir)
+	a.bin = pgbin.For(paths)
 	if a.dir, err = datadir.Open(paths.DataDir, a.bin, a.log); err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -24,10 +25,10 @@ func Conninfo(keywords map[string]string) string {
 }
 
 // Keywords returns the libpq keywords that reach a member's conn_url as role.
-// The role's password is never among them.
+// The URL may list several hosts. The role's password is never among the keywords.
 func Keywords(connURL string, role config.Role) (map[string]string, error) {
-	parsed, err := url.Parse(connURL)
-	if err != nil || parsed.Hostname() == "" || (parsed.Scheme != "postgres" && parsed.Scheme != "postgresql") {
+	address, ok := parseURL(connURL)
+	if !ok {
 		// The URL is not quoted, because it may hold a password.
 		return nil, errors.New("the member's conn_url is not of the form postgres://host:port/database; " +
 			"check its postgresql.connect_address")
@@ -42,11 +43,35 @@ func Keywords(connURL string, role config.Role) (map[string]string, error) {
 	}
 	maps.Copy(keywords, role.Options)
 	delete(keywords, "password")
-	keywords["host"] = parsed.Hostname()
-	keywords["port"] = cmp.Or(parsed.Port(), "5432")
-	keywords["dbname"] = cmp.Or(strings.TrimPrefix(parsed.Path, "/"), "postgres")
+	maps.Copy(keywords, address)
 	keywords["user"] = role.Username
 	// A closed server turns other sessions away by this setting.
 	keywords["options"] = strings.TrimSpace(keywords["options"] + " -c local_preload_libraries=")
 	return keywords, nil
+}
+
+// urlParts splits off the list of hosts, which net/url cannot read.
+var urlParts = regexp.MustCompile(`^postgres(?:ql)?://(?:[^/?#]*@)?([^/?#]+)(.*)$`)
+
+// parseURL returns the keywords that say which server and database are meant.
+func parseURL(connURL string) (map[string]string, bool) {
+	parts := urlParts.FindStringSubmatch(connURL)
+	if parts == nil {
+		return nil, false
+	}
+	var hosts, ports []string
+	keywords := map[string]string{}
+	for address := range strings.SplitSeq(parts[1], ",") {
+		parsed, err := url.Parse("postgres://" + address + parts[2])
+		if err != nil || parsed.Hostname() == "" {
+			return nil, false
+		}
+		hosts, ports = append(hosts, parsed.Hostname()), append(ports, cmp.Or(parsed.Port(), "5432"))
+		keywords["dbname"] = cmp.Or(strings.TrimPrefix(parsed.Path, "/"), "postgres")
+		if wanted := parsed.Query().Get("target_session_attrs"); wanted != "" {
+			keywords["target_session_attrs"] = wanted
+		}
+	}
+	keywords["host"], keywords["port"] = strings.Join(hosts, ","), strings.Join(ports, ",")
+	return keywords, true
 }

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/pgbaton/pgbaton/internal/config"
 )
 
 // The major versions of PostgreSQL that are supported.
@@ -25,8 +28,33 @@ const (
 // A Dir holds PostgreSQL's programs. The empty Dir stands for PATH.
 type Dir string
 
+// renamed separates a Dir's directory from the program=name pairs that follow
+// it. No path can hold this byte.
+const renamed = "\x00"
+
+// For returns the programs that bin_dir and bin_name point to.
+func For(c config.PostgreSQL) Dir {
+	parts := []string{c.BinDir}
+	for _, program := range slices.Sorted(maps.Keys(c.BinNames)) {
+		if name := c.BinNames[program]; name != "" {
+			parts = append(parts, program+"="+name)
+		}
+	}
+	return Dir(strings.Join(parts, renamed))
+}
+
 // Path returns what to execute for a program.
-func (d Dir) Path(name string) string { return filepath.Join(string(d), name) }
+func (d Dir) Path(program string) string {
+	parts := strings.Split(string(d), renamed)
+	for _, pair := range parts[1:] {
+		if name, ok := strings.CutPrefix(pair, program+"="); ok && filepath.IsAbs(name) {
+			return name
+		} else if ok {
+			return filepath.Join(parts[0], name)
+		}
+	}
+	return filepath.Join(parts[0], program)
+}
 
 // killGroupOnTerm runs its arguments, and turns the parent-death signal, which
 // reaches one process only, into the end of the whole process group.

@@ -27,7 +27,7 @@ const (
 func (s *Server) Configure(ctx context.Context, setup pgstate.Setup) error {
 	s.Changed()
 	defer s.Changed()
-	revision, err := s.writeFiles(ctx, s.config.Load(), setup)
+	revision, err := s.writeFiles(ctx, s.configFor(setup), setup)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ import (
 // Start launches PostgreSQL and returns once the postmaster exists. Data that
 // is set to be a standby's becomes a primary's only by promotion.
 func (s *Server) Start(ctx context.Context, setup pgstate.Setup, asPrimary bool) error {
-	c := s.config.Load()
+	c := s.configFor(setup)
 	if r, _, err := s.current(ctx); err != nil {
 		return err
 	} else if r != nil {

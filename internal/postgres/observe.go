@@ -36,6 +36,8 @@ type probe struct {
 type probes struct {
 	mu           sync.Mutex
 	open, latest *probe
+	// limits belongs to the open probe.
+	limits limitsCheck
 }
 
 // Observe looks at the server, for at most a second.
@@ -129,8 +131,13 @@ func (s *Server) ask(r *run) *probe {
 
 func (s *Server) question(ctx context.Context, r *run) (o pgstate.Observation) {
 	err := s.observer.Do(ctx, func(conn *pgx.Conn) (err error) {
-		o, err = queryStatus(ctx, conn)
-		return err
+		var reloadedAt time.Time
+		if o, reloadedAt, err = queryStatus(ctx, conn); err != nil {
+			return err
+		}
+		o.Pending = s.pendingChanges(ctx, conn, r, reloadedAt)
+		o.Outgrown = o.Replay == pgstate.Paused && s.seemsOutgrown(ctx, conn, r)
+		return nil
 	})
 	_, refused := errors.AsType[*pgconn.PgError](err)
 	_, notConnected := errors.AsType[*pgconn.ConnectError](err)

@@ -16,6 +16,7 @@ import (
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/datadir"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
 // ErrNotRunning means that there is no postmaster.
@@ -66,6 +67,7 @@ type Server struct {
 	// the configured one of TCP and the Unix socket, and let in by the other.
 	switchedRoute atomic.Bool
 
+	pending pendingCache
 	catalog catalog
 	warned  sync.Map
 }
@@ -86,6 +88,15 @@ func New(o Options) *Server {
 
 // SetConfig sets the configuration for the next Start or Configure.
 func (s *Server) SetConfig(c config.PostgreSQL) { s.config.Store(&c) }
+
+// configFor returns the configuration as it applies to a Setup.
+func (s *Server) configFor(setup pgstate.Setup) *config.PostgreSQL {
+	c := s.config.Load().ForRole(setup.Role)
+	if setup.Upstream.Remote {
+		c.Recovery = c.Remote.Recovery
+	}
+	return &c
+}
 
 // Dir returns the data directory.
 func (s *Server) Dir() *datadir.Dir { return s.dir }
@@ -111,7 +122,7 @@ func (s *Server) Close() {
 	s.chores.close()
 }
 
-func (s *Server) bin() pgbin.Dir { return pgbin.Dir(s.config.Load().BinDir) }
+func (s *Server) bin() pgbin.Dir { return pgbin.For(*s.config.Load()) }
 
 // WarnSparingly logs a warning, unless the same one was logged within the hour.
 func (s *Server) WarnSparingly(message string, args ...any) {

@@ -22,7 +22,7 @@ FROM pg_stat_replication ORDER BY 1, pid`
 // The role is read once, and only a primary evaluates what would fail on a
 // standby. A standby that is promoted in mid-query is still called a standby.
 const statusQuery = `
-SELECT standby, pg_postmaster_start_time(), current_setting('server_version_num')::int,
+SELECT standby, pg_conf_load_time(), pg_postmaster_start_time(), current_setting('server_version_num')::int,
        current_setting('synchronous_standby_names'),
        CASE WHEN standby THEN coalesce((SELECT nullif(received_tli, 0) FROM pg_stat_wal_receiver),
                 (SELECT greatest(timeline_id, min_recovery_end_timeline) FROM pg_control_checkpoint(), pg_control_recovery()))
@@ -42,9 +42,8 @@ SELECT standby, pg_postmaster_start_time(), current_setting('server_version_num'
 FROM (SELECT pg_is_in_recovery() AS standby OFFSET 0) AS role`
 
 // queryStatus takes one round trip, once the driver has prepared the statements.
-func queryStatus(ctx context.Context, conn *pgx.Conn) (pgstate.Observation, error) {
+func queryStatus(ctx context.Context, conn *pgx.Conn) (o pgstate.Observation, reloadedAt time.Time, err error) {
 	var (
-		o          pgstate.Observation
 		standby    bool
 		replayedAt *time.Time
 		wait       [2]string
@@ -61,11 +60,11 @@ func queryStatus(ctx context.Context, conn *pgx.Conn) (pgstate.Observation, erro
 		return rows.Err()
 	})
 	batch.Queue(statusQuery).QueryRow(func(row pgx.Row) error {
-		return row.Scan(&standby, &o.StartedAt, &o.Version, &o.StandbyList, &o.Timeline, &o.Flushed, &o.AwaitingFlush,
+		return row.Scan(&standby, &reloadedAt, &o.StartedAt, &o.Version, &o.StandbyList, &o.Timeline, &o.Flushed, &o.AwaitingFlush,
 			&o.Received, &o.Replayed, &replayedAt, &o.Upstream, &o.Streaming, &wait)
 	})
 	if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
-		return pgstate.Observation{}, err
+		return pgstate.Observation{}, reloadedAt, err
 	}
 	o.State = pgstate.Primary
 	if standby {
@@ -76,7 +75,7 @@ func queryStatus(ctx context.Context, conn *pgx.Conn) (pgstate.Observation, erro
 	if replayedAt != nil {
 		o.ReplayedAt = *replayedAt
 	}
-	return o, nil
+	return o, reloadedAt, nil
 }
 
 // ReplayState interprets the wait event of the startup process.

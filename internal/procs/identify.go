@@ -14,13 +14,19 @@ import (
 const deleted = " (deleted)"
 
 // A server is known by its data directory, which all its processes work in.
-type server struct{ given, resolved string }
+type server struct {
+	given, resolved string
+	// program is what its last postmaster ran, which bin_name may have renamed.
+	program string
+}
 
 func serverOn(dataDir string) server {
 	if abs, err := filepath.Abs(dataDir); err == nil {
 		dataDir = abs
 	}
-	return server{given: dataDir, resolved: Resolve(dataDir)}
+	options, _ := os.ReadFile(filepath.Join(dataDir, "postmaster.opts")) // Missing until the first start.
+	program, _, _ := strings.Cut(strings.TrimSpace(string(options)), ` "`)
+	return server{given: dataDir, resolved: Resolve(dataDir), program: program}
 }
 
 // Resolve follows the symbolic links in an absolute path, whose end need not exist.
@@ -63,11 +69,14 @@ func (s server) isWorkDirOf(e entry) bool {
 // standaloneFlags make the postgres program something other than a server.
 var standaloneFlags = []string{"--single", "--boot", "--check", "--describe-config", "-C", "-V", "--version"}
 
+func (s server) runsProgram(e entry) bool {
+	program := strings.TrimSuffix(e.link("exe"), deleted)
+	return program != "" && program == s.program ||
+		(e.name == "postgres" || e.name == "postmaster") && strings.HasPrefix(filepath.Base(program), "post")
+}
+
 func (s server) isPostgres(e entry) bool {
-	if e.name != "postgres" && e.name != "postmaster" {
-		return false
-	}
-	if program := filepath.Base(strings.TrimSuffix(e.link("exe"), deleted)); !strings.HasPrefix(program, "post") {
+	if !s.runsProgram(e) {
 		return false
 	}
 	if e.forked {
@@ -87,7 +96,7 @@ func (s server) isPostmaster(e entry) bool { return !e.forked && s.isPostgres(e)
 // isCommand knows an archive or restore command whose parent has died by the
 // variables that the server puts in its environment, which a DBA's shell lacks.
 func (s server) isCommand(e entry) bool {
-	if e.hasTerminal || e.name == "postgres" || !s.isWorkDirOf(e) {
+	if e.hasTerminal || e.name == "postgres" || !s.isWorkDirOf(e) || s.runsProgram(e) {
 		return false
 	}
 	if _, leaderLives := lookUp(e.session); leaderLives || e.session == 0 {
@@ -159,10 +168,11 @@ func ClearStaleLocks(dataDir string) error {
 	if pid <= 0 || syscall.Kill(pid, 0) != nil {
 		return nil
 	}
-	if e, lives := lookUp(pid); lives && !e.forked && strings.HasPrefix(e.name, "post") {
+	s := serverOn(dataDir)
+	if e, lives := lookUp(pid); lives && !e.forked && (strings.HasPrefix(e.name, "post") || s.runsProgram(e)) {
 		return nil // too like a postmaster to overrule PostgreSQL's own check
 	}
-	if members, err := serverOn(dataDir).members(); err != nil || len(members) > 0 {
+	if members, err := s.members(); err != nil || len(members) > 0 {
 		return err
 	}
 	if len(lines) > socketDirLine {
