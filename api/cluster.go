@@ -3,8 +3,11 @@ package api
 import (
 	"cmp"
 	"encoding/json"
+	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/wal"
@@ -12,9 +15,17 @@ import (
 
 // Cluster is the body of /cluster.
 type Cluster struct {
-	Members []Member `json:"members"`
-	Scope   string   `json:"scope"`
-	Paused  bool     `json:"pause,omitempty"`
+	Members             []Member             `json:"members"`
+	Scope               string               `json:"scope"`
+	Paused              bool                 `json:"pause,omitempty"`
+	ScheduledSwitchover *ScheduledSwitchover `json:"scheduled_switchover,omitempty"`
+}
+
+// A ScheduledSwitchover waits in etcd for its time.
+type ScheduledSwitchover struct {
+	At   string `json:"at"`
+	From string `json:"from,omitempty"`
+	To   string `json:"to,omitempty"`
 }
 
 // A Role is a member's place in the cluster.
@@ -23,6 +34,7 @@ type Role string
 // The roles in /cluster.
 const (
 	RoleLeader        Role = "leader"
+	RoleStandbyLeader Role = "standby_leader"
 	RoleSyncStandby   Role = "sync_standby"
 	RoleQuorumStandby Role = "quorum_standby"
 	RoleReplica       Role = "replica"
@@ -30,21 +42,22 @@ const (
 
 // A Member is one entry of a Cluster. The leader has no positions or lags.
 type Member struct {
-	Name       string         `json:"name"`
-	Role       Role           `json:"role"`
-	State      string         `json:"state"`
-	APIURL     string         `json:"api_url"`
-	Host       string         `json:"host,omitempty"`
-	Port       int            `json:"port,omitempty"`
-	Timeline   wal.Timeline   `json:"timeline,omitempty"`
-	Tags       map[string]any `json:"tags,omitempty"`
-	LSN        string         `json:"lsn,omitempty"`
-	ReceiveLSN string         `json:"receive_lsn,omitempty"`
-	ReplayLSN  string         `json:"replay_lsn,omitempty"`
-	Lag        *ByteLag       `json:"lag,omitempty"`
-	ReceiveLag *ByteLag       `json:"receive_lag,omitempty"`
-	ReplayLag  *ByteLag       `json:"replay_lag,omitempty"`
-	LagSeconds *float64       `json:"lag_seconds,omitempty"`
+	Name     string         `json:"name"`
+	Role     Role           `json:"role"`
+	State    string         `json:"state"`
+	APIURL   string         `json:"api_url"`
+	Host     string         `json:"host,omitempty"`
+	Port     int            `json:"port,omitempty"`
+	Timeline wal.Timeline   `json:"timeline,omitempty"`
+	Tags     map[string]any `json:"tags,omitempty"`
+	Restarts
+	LSN        string   `json:"lsn,omitempty"`
+	ReceiveLSN string   `json:"receive_lsn,omitempty"`
+	ReplayLSN  string   `json:"replay_lsn,omitempty"`
+	Lag        *ByteLag `json:"lag,omitempty"`
+	ReceiveLag *ByteLag `json:"receive_lag,omitempty"`
+	ReplayLag  *ByteLag `json:"replay_lag,omitempty"`
+	LagSeconds *float64 `json:"lag_seconds,omitempty"`
 	// Doing is empty for a member in its steady state.
 	Doing    string            `json:"doing,omitempty"`
 	Progress *cluster.Progress `json:"progress,omitempty"`
@@ -79,17 +92,19 @@ func (l *ByteLag) UnmarshalJSON(data []byte) error {
 // DescribeCluster builds the /cluster document.
 func DescribeCluster(scope string, view *cluster.View) Cluster {
 	doc := Cluster{Members: []Member{}, Scope: scope, Paused: view.Settings.Paused}
+	if h := view.Handover; !h.At.IsZero() {
+		doc.ScheduledSwitchover = &ScheduledSwitchover{At: h.At.Format(scheduleFormat), From: h.Leader, To: h.Candidate}
+	}
 	for _, m := range view.Members {
 		member := Member{
-			Name: m.Name, Role: RoleLeader, State: cmp.Or(m.ReplicationState, string(m.State)),
-			APIURL: m.APIURL, Timeline: m.Timeline, Tags: m.Tags,
+			Name: m.Name, Role: roleOf(view, m.Name), State: cmp.Or(m.ReplicationState, string(m.State)),
+			APIURL: m.APIURL, Timeline: m.Timeline, Tags: m.Tags, Restarts: restartsOf(m),
 		}
 		if conn, err := url.Parse(m.ConnURL); err == nil && conn.Host != "" {
 			member.Host = conn.Hostname()
 			member.Port, _ = strconv.Atoi(cmp.Or(conn.Port(), "5432")) // url.Parse admits only digits
 		}
 		if m.Name != view.Leader {
-			member.Role = standbyRole(view, m.Name)
 			member.describeLag(m, view)
 		}
 		if m.Agent != nil {
@@ -128,15 +143,38 @@ func position(lsn wal.LSN) string {
 	return lsn.String()
 }
 
-func standbyRole(view *cluster.View, name string) Role {
+func roleOf(view *cluster.View, name string) Role {
 	switch {
-	case view == nil || view.Record == nil || !view.Record.Quorum.Lists(name):
+	case name != view.Leader:
+		return standbyRole(view, name)
+	case view.Settings.Remote.On:
+		return RoleStandbyLeader
+	}
+	return RoleLeader
+}
+
+func standbyRole(view *cluster.View, name string) Role {
+	if view == nil {
 		return RoleReplica
-	case view.Record.Mode == cluster.SyncOn:
+	}
+	// The record only trails what a Patroni leader writes.
+	mode, listed := view.Settings.Mode, slices.ContainsFunc(view.Patroni.Standbys, func(s string) bool { return strings.EqualFold(s, name) })
+	if view.Record != nil && !view.RunsPatroni(view.Leader) {
+		mode, listed = view.Record.Mode, view.Record.Quorum.Lists(name)
+	}
+	switch {
+	case listed && mode == cluster.SyncOn:
 		return RoleSyncStandby
-	case view.Record.Mode == cluster.SyncQuorum:
+	case listed && mode == cluster.SyncQuorum:
 		return RoleQuorumStandby
-	default:
-		return RoleReplica
+	}
+	return RoleReplica
+}
+
+func (s *server) serveCluster(w http.ResponseWriter, _ *http.Request) {
+	if snapshot := s.node.Snapshot(); snapshot.View != nil {
+		writeDocument(w, DescribeCluster(snapshot.Scope, snapshot.View))
+	} else {
+		writeError(w, errNoView)
 	}
 }

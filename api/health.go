@@ -48,8 +48,9 @@ func isLeader(p probe) bool  { return p.now < p.Status.LeadsUntil }
 func isPrimary(p probe) bool { return p.Status.Writable && isLeader(p) }
 func isRunning(p probe) bool { return p.Status.State == cluster.StateRunning && p.hasTags() }
 
-// isStandbyLeader is never true, as pgbaton runs no standby clusters.
-func isStandbyLeader(probe) bool { return false }
+func isStandbyLeader(p probe) bool {
+	return p.Status.Role == cluster.RoleStandbyLeader && p.Status.State == cluster.StateRunning && isLeader(p)
+}
 
 func isReplica(p probe) bool {
 	if p.query.Has("lag") && (!p.Status.LagKnown || p.Status.Lag.ReplayBytes > p.maxLag) {
@@ -66,7 +67,7 @@ func isReplicaAs(role Role) check {
 }
 
 func isPrimaryOr(standby check) check {
-	return func(p probe) bool { return isPrimary(p) && p.hasTags() || standby(p) }
+	return func(p probe) bool { return (isPrimary(p) || isStandbyLeader(p)) && p.hasTags() || standby(p) }
 }
 
 func isLive(p probe) bool {

@@ -1,21 +1,20 @@
 // Package api is the REST server, in Patroni's format, and its client.
 //
-// It answers from the agent's latest Snapshot, and never queries PostgreSQL or etcd.
+// It answers reads from the agent's latest Snapshot, and never by querying PostgreSQL or etcd.
 package api
 
 import (
+	"container/list"
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
-	"encoding/json"
-	"io"
+	"maps"
 	"net"
 	"net/http"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-chi/chi/v5"
-	"github.com/go-chi/chi/v5/middleware"
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/pgbaton/pgbaton/dcs"
@@ -24,11 +23,18 @@ import (
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/peer"
+	"github.com/pgbaton/pgbaton/internal/version"
 )
 
 const (
 	maxRequestBytes = 16 << 10
+	maxConfigBytes  = 1 << 20
 	clientPatience  = 10 * time.Second
+	etcdPatience    = 5 * time.Second
+	// lookInterval is how often a wait looks at the snapshot again.
+	lookInterval = 100 * time.Millisecond
+	// agentsPrefix begins the paths on which agents call each other.
+	agentsPrefix = "/pgbaton"
 )
 
 // A Snapshot is what a node knew at one turn of its loop. It is immutable.
@@ -59,8 +65,8 @@ type Node interface {
 	Snapshot() *Snapshot
 	// Local is the configuration as last reloaded.
 	Local() *config.Local
-	// Credential is the one that changing requests must carry.
-	Credential() config.Credential
+	// Secret is the cluster secret as last seen; empty until etcd has answered.
+	Secret() string
 	// Ask returns once it has an answer or ctx ends.
 	Ask(ctx context.Context, request ha.Request) ha.Answer
 	// Reload reads the local configuration again, and applies it unless it is wrong.
@@ -75,25 +81,42 @@ type Node interface {
 	ClearHandover(ctx context.Context, handover cluster.Handover) error
 }
 
-// SecretCredential returns the credential that a cluster secret stands for.
-func SecretCredential(secret string) config.Credential {
-	if secret == "" {
-		return config.Credential{}
-	}
-	return config.Credential{Username: "pgbaton", Password: secret}
-}
-
 type server struct {
-	node   Node
-	log    hclog.Logger
-	status atomic.Pointer[encodedStatus]
+	node Node
+	log  hclog.Logger
+	// running ends when the server shuts down.
+	running context.Context
+	status  atomic.Pointer[encodedStatus]
+	headers atomic.Pointer[commonHeaders]
+
+	scheduling sync.Mutex
+	scheduled  *restart
 }
 
 // NewServer returns a node's REST server. Its Shutdown also ends peers' streams.
 func NewServer(node Node, peers http.Handler, log hclog.Logger) *http.Server {
-	s := &server{node: node, log: log}
+	running, stop := context.WithCancel(context.Background())
+	s := &server{node: node, log: log, running: running}
+	open := &connections{entries: map[net.Conn]*list.Element{}}
+	httpServer := &http.Server{
+		Handler:        s.routes(peers),
+		BaseContext:    func(net.Listener) context.Context { return running },
+		ConnContext:    open.context,
+		ConnState:      open.track,
+		ReadTimeout:    clientPatience,
+		WriteTimeout:   clientPatience,
+		IdleTimeout:    time.Minute,
+		MaxHeaderBytes: maxRequestBytes,
+		// Anyone can cause these lines, and a plain TCP check of an HTTPS port does every time.
+		ErrorLog: log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+	}
+	httpServer.RegisterOnShutdown(stop)
+	return httpServer
+}
+
+func (s *server) routes(peers http.Handler) http.Handler {
 	router := chi.NewRouter()
-	router.Use(middleware.StripSlashes)
+	router.Use(s.addHeaders, routeByFirstSegment)
 	read := func(path string, handler http.HandlerFunc) {
 		router.Get(path, handler)
 		router.Head(path, handler)
@@ -107,62 +130,75 @@ func NewServer(node Node, peers http.Handler, log hclog.Logger) *http.Server {
 	read("/patroni", s.serveCheck(func(probe) bool { return true }))
 	read("/cluster", s.serveCluster)
 	read("/history", s.serveHistory)
-	router.With(s.authenticate).Post("/switchover", s.serveSwitchover)
-	router.With(s.authenticate).Get(peer.Path, peers.ServeHTTP)
+	read("/explain", s.serveExplain)
+	read("/config", s.serveConfig)
+	read("/failsafe", s.serveFailsafe)
+	read("/metrics", metricsHandler(s.node).ServeHTTP)
+
+	operators := router.With(admitting(s.admitOperator))
+	operators.Method(http.MethodPatch, "/config", change(s.patchConfig))
+	operators.Method(http.MethodPut, "/config", change(s.putConfig))
+	operators.Method(http.MethodPost, "/reload", change(s.postReload))
+	operators.Method(http.MethodPost, "/restart", change(s.postRestart))
+	operators.Method(http.MethodDelete, "/restart", change(s.deleteRestart))
+	operators.Method(http.MethodPost, "/reinitialize", change(s.postReinitialize))
+	operators.Method(http.MethodPost, "/switchover", change(s.postSwitchover))
+	operators.Method(http.MethodDelete, "/switchover", change(s.deleteSwitchover))
+	operators.Method(http.MethodPost, "/failover", change(s.postFailover))
+	operators.Method(http.MethodPost, "/sigterm", change(postSigterm))
+	router.With(admitting(s.admitFailsafe)).Method(http.MethodPost, "/failsafe", change(s.postFailsafe))
+
+	agents := router.With(admitting(s.admitAgent))
+	agents.Method(http.MethodGet, peer.Path, peers)
+	agents.Method(http.MethodPost, agentsPrefix+"/switchover", change(s.postSwitchover))
+	agents.Method(http.MethodPost, agentsPrefix+"/failover", change(s.postFailover))
+
 	router.NotFound(serveUnknown)
 	router.MethodNotAllowed(serveUnknown)
-
-	streams, endStreams := context.WithCancel(context.Background())
-	httpServer := &http.Server{
-		Handler:        router,
-		BaseContext:    func(net.Listener) context.Context { return streams },
-		ReadTimeout:    clientPatience,
-		WriteTimeout:   clientPatience,
-		IdleTimeout:    time.Minute,
-		MaxHeaderBytes: maxRequestBytes,
-		ErrorLog:       log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
-	}
-	httpServer.RegisterOnShutdown(endStreams)
-	return httpServer
+	return router
 }
 
-func (s *server) authenticate(next http.Handler) http.Handler {
+// routeByFirstSegment ignores the rest of a path, as Patroni does.
+func routeByFirstSegment(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		want := s.node.Credential()
-		username, password, _ := r.BasicAuth()
-		// Digests have one length, so the comparison does not reveal the password's.
-		got, wanted := sha256.Sum256([]byte(username+":"+password)), sha256.Sum256([]byte(want.Username+":"+want.Password))
-		if want == (config.Credential{}) || subtle.ConstantTimeCompare(got[:], wanted[:]) != 1 {
-			w.Header().Set("WWW-Authenticate", `Basic realm="pgbaton"`)
-			writeText(w, http.StatusUnauthorized, "This request needs a credential: restapi.authentication if that is set, "+
-				"else user pgbaton with the secret in etcd key pgbaton/secret under the cluster's prefix. "+
-				"pgbatonctl finds the secret by itself.")
-			return
+		if path := r.URL.Path; len(path) > 1 {
+			if end := strings.IndexByte(path[1:], '/') + 1; end > 1 && path[:end] != agentsPrefix {
+				chi.RouteContext(r.Context()).RoutePath = path[:end]
+			}
 		}
 		next.ServeHTTP(w, r)
 	})
 }
 
-func (s *server) serveCluster(w http.ResponseWriter, _ *http.Request) {
-	snapshot := s.node.Snapshot()
-	if snapshot.View == nil {
-		writeText(w, http.StatusServiceUnavailable, noViewText)
-		return
-	}
-	body, err := json.Marshal(DescribeCluster(snapshot.Scope, snapshot.View))
-	if err != nil {
-		writeText(w, http.StatusInternalServerError, err.Error())
-		return
-	}
-	writeJSON(w, http.StatusOK, body)
+// commonHeaders go on every answer. They are built once for each reload.
+type commonHeaders struct {
+	of     *config.Local
+	header http.Header
 }
 
-func (s *server) serveHistory(w http.ResponseWriter, _ *http.Request) {
-	history := s.node.Snapshot().Stored.History
-	if !json.Valid(history) {
-		history = json.RawMessage("[]")
+func (s *server) addHeaders(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		common, local := s.headers.Load(), s.node.Local()
+		if common == nil || common.of != local {
+			common = &commonHeaders{of: local, header: http.Header{"Server": {serverName(local.REST.ServerTokens)}}}
+			for name, value := range local.REST.Headers {
+				common.header.Set(name, value)
+			}
+			s.headers.Store(common)
+		}
+		maps.Copy(w.Header(), common.header)
+		next.ServeHTTP(w, r)
+	})
+}
+
+func serverName(tokens string) string {
+	switch tokens {
+	case "ProductOnly":
+		return "pgbaton"
+	case "Minimal":
+		return "pgbaton/" + version.String()
 	}
-	writeJSON(w, http.StatusOK, history)
+	return "pgbaton/" + version.String() + " Patroni/" + cluster.PatroniVersion
 }
 
 func serveUnknown(w http.ResponseWriter, r *http.Request) {
@@ -174,16 +210,4 @@ func serveUnknown(w http.ResponseWriter, r *http.Request) {
 	writeText(w, code, "pgbaton has no endpoint for this method and path")
 }
 
-const noViewText = "This member has not heard from etcd yet; check its etcd settings, or ask another member"
-
-func writeText(w http.ResponseWriter, code int, text string) {
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	w.WriteHeader(code)
-	_, _ = io.WriteString(w, text)
-}
-
-func writeJSON(w http.ResponseWriter, code int, body []byte) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(code)
-	_, _ = w.Write(body)
-}
+var errNoView = failure(http.StatusServiceUnavailable, "This member has not heard from etcd yet; check its etcd settings, or ask another member")

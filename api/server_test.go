@@ -22,16 +22,18 @@ import (
 
 type fakeNode struct {
 	Node
-	snapshot   Snapshot
-	credential config.Credential
-	answer     ha.Answer
-	url        string
-	handler    http.Handler
-	heard      chan int
+	snapshot Snapshot
+	secret   string
+	local    *config.Local
+	answer   ha.Answer
+	url      string
+	handler  http.Handler
+	heard    chan int
 }
 
 func (n *fakeNode) Snapshot() *Snapshot                       { return &n.snapshot }
-func (n *fakeNode) Credential() config.Credential             { return n.credential }
+func (n *fakeNode) Secret() string                            { return n.secret }
+func (n *fakeNode) Local() *config.Local                      { return n.local }
 func (n *fakeNode) Ask(context.Context, ha.Request) ha.Answer { return n.answer }
 
 // newPair starts a leader and its quorum standby.
@@ -40,7 +42,7 @@ func newPair(t *testing.T) (a, b *fakeNode) {
 		Mode: cluster.SyncQuorum, Quorum: cluster.NewQuorum([]cluster.Voter{{Name: "b"}}, 1),
 	}}
 	start := func(member cluster.Member, status ha.Status) *fakeNode {
-		n := &fakeNode{credential: SecretCredential("s"), answer: ha.Answer{Leader: "b"}, heard: make(chan int, 9)}
+		n := &fakeNode{secret: "s", local: &config.Local{}, answer: ha.Answer{Leader: "b"}, heard: make(chan int, 9)}
 		n.handler = NewServer(n, peer.Receiver("c", func(m *int) { n.heard <- *m }), hclog.NewNullLogger()).Handler
 		server := httptest.NewServer(n.handler)
 		t.Cleanup(server.Close)
@@ -49,7 +51,7 @@ func newPair(t *testing.T) (a, b *fakeNode) {
 		n.snapshot = Snapshot{Stored: &dcs.Snapshot{}, Scope: "demo", Member: member, Status: status, View: view, At: clock.Now()}
 		return n
 	}
-	a = start(cluster.Member{Name: "a"}, ha.Status{Writable: true, LeadsUntil: clock.Now().Add(time.Hour)})
+	a = start(cluster.Member{Name: "a", Agent: &cluster.AgentStatus{}}, ha.Status{Writable: true, LeadsUntil: clock.Now().Add(time.Hour)})
 	b = start(
 		cluster.Member{Name: "b", Tags: map[string]any{"dc": "x"}, Agent: &cluster.AgentStatus{Doing: "waiting for c"}},
 		ha.Status{Readable: true, LagKnown: true, Lag: cluster.Lag{ReplayBytes: 2 << 20},
@@ -126,22 +128,22 @@ func TestSwitchover(t *testing.T) {
 		"forwarded":    {request: toB, code: 200},
 		"no leader":    {code: 400},
 		"same":         {request: SwitchoverRequest{Leader: "a", Member: "a"}, code: 400},
-		"scheduled":    {request: SwitchoverRequest{Leader: "a", ScheduledAt: "2030-01-01T00:00Z"}, code: 400},
+		"scheduled":    {request: SwitchoverRequest{Leader: "a", ScheduledAt: "2030-01-01T00:00"}, code: 400},
 		"wrong leader": {request: SwitchoverRequest{Leader: "b"}, code: 412},
 		"stranger":     {request: SwitchoverRequest{Leader: "a", Candidate: "z"}, code: 412},
 		"huge":         {request: SwitchoverRequest{Leader: strings.Repeat("a", maxRequestBytes)}, code: 413},
 		"refused":      {toB, func(a, _ *fakeNode) { a.answer = ha.Answer{Refused: true, Err: errors.New("unfit")} }, 412},
 		"failed":       {toB, func(a, _ *fakeNode) { a.answer = ha.Answer{Err: errors.New("broke")} }, 503},
 		"loop":         {toB, func(_, b *fakeNode) { b.snapshot.View.Members[0].APIURL = b.url }, 503},
-		"wrong secret": {toB, func(a, _ *fakeNode) { a.credential = SecretCredential("other") }, 401},
-		"no secret":    {toB, func(a, b *fakeNode) { a.credential, b.credential = config.Credential{}, config.Credential{} }, 401},
+		"wrong secret": {toB, func(a, _ *fakeNode) { a.secret = "other" }, 401},
+		"no secret":    {toB, func(a, b *fakeNode) { a.secret, b.secret = "", "" }, 401},
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b := newPair(t)
 			if c.prepare != nil {
 				c.prepare(a, b)
 			}
-			text, err := Client{URL: b.url, Credential: b.credential}.Switchover(t.Context(), c.request)
+			text, err := Client{URL: b.url, Credential: SecretCredential(b.secret)}.Switchover(t.Context(), c.request)
 			if answer, failed := errors.AsType[*Error](err); failed && answer.Code == c.code {
 				return
 			}
@@ -159,7 +161,7 @@ func TestPeerStreamNeedsTheCredential(t *testing.T) {
 	if w.Code != 401 || !strings.Contains(w.Body.String(), "pgbaton/secret") {
 		t.Errorf("got %d %s", w.Code, w.Body)
 	}
-	sender := peer.NewSender[int]("c", a.Credential, hclog.NewNullLogger())
+	sender := peer.NewSender[int]("c", func() peer.Identity { return peer.Identity{Credential: SecretCredential("s")} }, hclog.NewNullLogger())
 	defer sender.Close()
 	for want := range 3 {
 		sender.Send(cluster.Address{Name: "a", APIURL: a.url}, &want)

@@ -12,24 +12,39 @@ import (
 
 // Status is the body of /patroni and of the health checks.
 type Status struct {
-	State            cluster.State  `json:"state"`
-	StartedAt        *string        `json:"postmaster_start_time,omitempty"`
-	Role             cluster.Role   `json:"role"`
-	ServerVersion    int            `json:"server_version,omitempty"`
-	WAL              *WALStatus     `json:"xlog,omitempty"`
-	Timeline         wal.Timeline   `json:"timeline,omitempty"`
-	Replication      []Replication  `json:"replication,omitempty"`
-	ReplicationState string         `json:"replication_state,omitempty"`
-	SyncStandby      bool           `json:"sync_standby,omitempty"`
-	QuorumStandby    bool           `json:"quorum_standby,omitempty"`
-	Paused           bool           `json:"pause,omitempty"`
-	Unlocked         bool           `json:"cluster_unlocked,omitempty"`
-	Tags             map[string]any `json:"tags,omitempty"`
-	EtcdSeen         int64          `json:"dcs_last_seen"`
-	SystemID         string         `json:"database_system_identifier,omitempty"`
-	Patroni          Identity       `json:"patroni"`
+	State            cluster.State `json:"state"`
+	StartedAt        *string       `json:"postmaster_start_time,omitempty"`
+	Role             cluster.Role  `json:"role"`
+	ServerVersion    int           `json:"server_version,omitempty"`
+	WAL              *WALStatus    `json:"xlog,omitempty"`
+	Timeline         wal.Timeline  `json:"timeline,omitempty"`
+	Replication      []Replication `json:"replication,omitempty"`
+	ReplicationState string        `json:"replication_state,omitempty"`
+	SyncStandby      bool          `json:"sync_standby,omitempty"`
+	QuorumStandby    bool          `json:"quorum_standby,omitempty"`
+	Paused           bool          `json:"pause,omitempty"`
+	Unlocked         bool          `json:"cluster_unlocked,omitempty"`
+	FailsafeActive   bool          `json:"failsafe_mode_is_active,omitempty"`
+	// WatchdogFailed tells Patroni members not to yield to this one in an election.
+	WatchdogFailed bool `json:"watchdog_failed,omitempty"`
+	Restarts
+	Tags     map[string]any `json:"tags,omitempty"`
+	EtcdSeen int64          `json:"dcs_last_seen"`
+	SystemID string         `json:"database_system_identifier,omitempty"`
+	Patroni  Identity       `json:"patroni"`
 	// Agent is nil for a member that runs Patroni.
 	Agent *cluster.AgentStatus `json:"pgbaton,omitempty"`
+}
+
+// Restarts are those that a member needs, or has scheduled.
+type Restarts struct {
+	PendingRestart   bool                      `json:"pending_restart,omitempty"`
+	PendingChanges   map[string]cluster.Change `json:"pending_restart_reason,omitempty"`
+	ScheduledRestart *cluster.ScheduledRestart `json:"scheduled_restart,omitempty"`
+}
+
+func restartsOf(m cluster.Member) Restarts {
+	return Restarts{PendingRestart: m.PendingRestart, PendingChanges: m.PendingChanges, ScheduledRestart: m.ScheduledRestart}
 }
 
 // Identity names a member, and the release of Patroni whose formats it speaks.
@@ -91,6 +106,9 @@ func describeStatus(s *Snapshot) Status {
 		QuorumStandby:    role == RoleQuorumStandby,
 		Paused:           s.settings().Paused,
 		Unlocked:         s.View == nil || s.View.Leader == "",
+		FailsafeActive:   s.Status.Failsafe,
+		WatchdogFailed:   s.Status.CannotLead,
+		Restarts:         restartsOf(s.Member),
 		Tags:             s.Member.Tags,
 		EtcdSeen:         max(s.EtcdSeen.Unix(), 0),
 		SystemID:         s.Status.SystemID,

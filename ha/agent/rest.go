@@ -1,9 +1,15 @@
 package agent
 
 import (
+	"cmp"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/ha"
@@ -11,34 +17,101 @@ import (
 	"github.com/pgbaton/pgbaton/internal/peer"
 )
 
-// A restServer is the REST API on its address.
+// A restServer is the REST API on its address. A reload changes only how new
+// connections arrive, so the members' streams and the requests under way go on.
 type restServer struct {
+	// tls is nil for plain HTTP.
+	tls atomic.Pointer[tls.Config]
+
+	mu       sync.Mutex
+	address  string
 	listener net.Listener
 	server   *http.Server
 }
 
 // listenREST takes the address, so that a busy port is found before any data is touched.
 func listenREST(rest config.REST) (*restServer, error) {
-	listener, err := net.Listen("tcp", rest.Listen)
-	if err != nil {
-		return nil, fmt.Errorf("cannot serve the REST API: %w; stop the program that uses the address, or change restapi.listen", err)
-	}
-	return &restServer{listener: listener}, nil
-}
-
-func (a *agent) connectPeers() {
-	a.peers = peer.NewSender[ha.Report](a.store.Prefix(), a.Credential, a.log)
-}
-
-func (r *restServer) serve(a *agent) {
-	r.server = api.NewServer(a, peer.Receiver(a.store.Prefix(), a.hear), a.log)
-	go func() { _ = r.server.Serve(r.listener) }()
+	r := &restServer{}
+	return r, r.reload(rest)
 }
 
 // reload moves to new settings, or fails and stays as it is.
-func (r *restServer) reload(config.REST) error { return nil }
+func (r *restServer) reload(rest config.REST) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if old := r.address; rest.Listen != old {
+		err := r.bind(rest.Listen)
+		if errors.Is(err, syscall.EADDRINUSE) && r.listener != nil && portOf(old) == portOf(rest.Listen) {
+			// The old address may itself be in the way, as 10.0.0.1 is of 0.0.0.0.
+			_ = r.listener.Close()
+			if err = r.bind(rest.Listen); err != nil {
+				err = errors.Join(err, r.bind(old))
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("cannot serve the REST API: %w; stop the program that uses the address, or change restapi.listen", err)
+		}
+	}
+	r.tls.Store(rest.TLS)
+	if r.server != nil {
+		// This hangs up on idle clients, whose certificates the old settings verified.
+		r.server.SetKeepAlivesEnabled(false)
+		r.server.SetKeepAlivesEnabled(true)
+	}
+	return nil
+}
+
+func portOf(address string) string {
+	_, port, _ := net.SplitHostPort(address) // it has been checked
+	return port
+}
+
+func (r *restServer) bind(address string) error {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	if r.listener != nil {
+		_ = r.listener.Close()
+	}
+	r.address, r.listener = address, restListener{listener, &r.tls}
+	r.accept()
+	return nil
+}
+
+func (r *restServer) accept() {
+	if server, listener := r.server, r.listener; server != nil {
+		go func() { _ = server.Serve(listener) }()
+	}
+}
+
+// A restListener gives each connection the TLS settings of its time.
+type restListener struct {
+	net.Listener
+	tls *atomic.Pointer[tls.Config]
+}
+
+func (l restListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if settings := l.tls.Load(); err == nil && settings != nil {
+		conn = tls.Server(conn, settings)
+	}
+	return conn, err
+}
+
+func (r *restServer) serve(a *agent) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := api.CheckTLS(a.Local()); err != nil {
+		a.log.Error(err.Error())
+	}
+	r.server = api.NewServer(a, peer.Receiver(a.store.Prefix(), a.hear), a.log)
+	r.accept()
+}
 
 func (r *restServer) close(a *agent) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if r.server != nil {
 		_ = r.server.Shutdown(a.ctx) // ctx has ended; Close alone would leave the peers' streams open
 		_ = r.server.Close()
@@ -46,16 +119,23 @@ func (r *restServer) close(a *agent) {
 	_ = r.listener.Close()
 }
 
-// client returns a client for another member's REST API.
-func (a *agent) client(apiURL string) api.Client {
-	return api.Client{URL: apiURL, Credential: a.Credential(), TLS: a.Local().Ctl.TLS}
+func (a *agent) connectPeers() {
+	a.peers = peer.NewSender[ha.Report](a.store.Prefix(), func() peer.Identity {
+		local := a.Local()
+		return peer.Identity{Credential: cmp.Or(api.SecretCredential(a.Secret()), local.REST.Auth), TLS: api.ClientTLS(local)}
+	}, a.log)
 }
 
-// Credential implements api.Node.
-func (a *agent) Credential() config.Credential {
-	secret := a.secret.Load()
-	if auth := a.Local().REST.Auth; auth != (config.Credential{}) || secret == nil {
-		return auth
+// client returns a client for another member's REST API, which may be Patroni's.
+func (a *agent) client(apiURL string) api.Client {
+	local := a.Local()
+	return api.Client{URL: apiURL, Credential: local.Ctl.Auth, TLS: api.ClientTLS(local)}
+}
+
+// Secret implements api.Node.
+func (a *agent) Secret() string {
+	if secret := a.secret.Load(); secret != nil {
+		return *secret
 	}
-	return api.SecretCredential(*secret)
+	return ""
 }

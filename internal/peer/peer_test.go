@@ -19,8 +19,10 @@ import (
 
 type note struct{ Text string }
 
+var someone = Identity{Credential: config.Credential{Username: "u", Password: "hunter2"}}
+
 func newSender(t *testing.T, log hclog.Logger) *Sender[note] {
-	s := NewSender[note]("/service/é", func() config.Credential { return config.Credential{Username: "u", Password: "hunter2"} }, log)
+	s := NewSender[note]("/service/é", func() Identity { return someone }, log)
 	t.Cleanup(s.Close)
 	return s
 }
@@ -83,7 +85,7 @@ func TestLastMessageFollowsABrokenStreamAndAMove(t *testing.T) {
 
 func TestAnotherClusterIsTurnedAway(t *testing.T) {
 	in := newInbox(t, "a")
-	conn, err := openStream(t.Context(), in.APIURL, "/service/other", config.Credential{Username: "u", Password: "hunter2"})
+	conn, err := openStream(t.Context(), in.APIURL, "/service/other", someone)
 	if err == nil {
 		_ = conn.Close()
 	}
@@ -119,7 +121,7 @@ func TestRefusalIsLoggedOnce(t *testing.T) {
 		next(t, tries)
 	}
 	s.Close()
-	if got := log.String(); strings.Count(got, "restapi.authentication") != 1 || strings.Contains(got, "hunter2") {
+	if got := log.String(); strings.Count(got, "cluster secret") != 1 || strings.Contains(got, "hunter2") {
 		t.Errorf("log: %s", got)
 	}
 }

@@ -8,6 +8,7 @@ package peer
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"io"
 	"net"
@@ -49,10 +50,10 @@ func Receiver[M any](clusterName string, deliver func(*M)) http.Handler {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}
-		hangUp := func() { _ = conn.Close() }
+		hangUp := func() { _ = socketOf(conn).Close() }
 		defer hangUp()
 		defer context.AfterFunc(r.Context(), hangUp)()
-		if tcp, ok := conn.(*net.TCPConn); ok && tcp.SetKeepAliveConfig(keepAlive) != nil {
+		if tcp, ok := socketOf(conn).(*net.TCPConn); ok && tcp.SetKeepAliveConfig(keepAlive) != nil {
 			return
 		}
 		const accepted = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + protocol + "\r\n\r\n"
@@ -60,6 +61,14 @@ func Receiver[M any](clusterName string, deliver func(*M)) http.Handler {
 			readMessages(stream, deliver)
 		}
 	})
+}
+
+// socketOf returns what is under TLS. Closing it cannot block, as a TLS goodbye can.
+func socketOf(conn net.Conn) net.Conn {
+	if secured, ok := conn.(*tls.Conn); ok {
+		return secured.NetConn()
+	}
+	return conn
 }
 
 // readMessages returns at the end of the stream or at its first bad line.

@@ -2,8 +2,8 @@ package peer
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,10 +23,17 @@ const (
 	refusalsBeforeWarning = 6
 )
 
+// An Identity is how a node proves itself to a peer, and checks the peer in turn.
+type Identity struct {
+	Credential config.Credential
+	// TLS is for https addresses; nil for the defaults.
+	TLS *tls.Config
+}
+
 // A Sender keeps one stream to each peer. It is safe for concurrent use.
 type Sender[M any] struct {
 	clusterName string
-	credential  func() config.Credential
+	identity    func() Identity
 	log         hclog.Logger
 	running     sync.WaitGroup
 
@@ -42,11 +49,37 @@ type link struct {
 	newest atomic.Pointer[[]byte]
 	wake   chan struct{}
 	redial chan struct{}
+	// former is the link to the peer's previous address. It carries messages too until this
+	// one has a stream, so a move, or a switch to TLS, leaves no gap. It is retired: it dials no more.
+	former  atomic.Pointer[link]
+	retired atomic.Bool
 }
 
-// NewSender returns a Sender that asks credential, from any goroutine, before each dial.
-func NewSender[M any](clusterName string, credential func() config.Credential, log hclog.Logger) *Sender[M] {
-	return &Sender[M]{clusterName: clusterName, credential: credential, log: log, links: map[string]*link{}}
+func (l *link) offer(line *[]byte) {
+	l.newest.Store(line)
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+	if former := l.former.Load(); former != nil {
+		former.offer(line)
+	}
+}
+
+func (l *link) close() {
+	l.stop()
+	l.closeFormer()
+}
+
+func (l *link) closeFormer() {
+	if former := l.former.Swap(nil); former != nil {
+		former.close()
+	}
+}
+
+// NewSender returns a Sender that asks identity, from any goroutine, before each dial.
+func NewSender[M any](clusterName string, identity func() Identity, log hclog.Logger) *Sender[M] {
+	return &Sender[M]{clusterName: clusterName, identity: identity, log: log, links: map[string]*link{}}
 }
 
 // Send replaces any unsent message to a peer with m. It never blocks.
@@ -62,12 +95,7 @@ func (s *Sender[M]) Send(to cluster.Address, m *M) {
 	if s.links == nil {
 		return
 	}
-	l := s.linkTo(to)
-	l.newest.Store(&line)
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
+	s.linkTo(to).offer(&line)
 }
 
 // Heard cuts short the wait before the next dial to a member that is evidently back.
@@ -91,7 +119,7 @@ func (s *Sender[M]) Keep(members []cluster.Address) {
 	}
 	for name, l := range s.links {
 		if !slices.ContainsFunc(members, func(m cluster.Address) bool { return m.Name == name }) {
-			l.stop()
+			l.close()
 			delete(s.links, name)
 		}
 	}
@@ -104,7 +132,7 @@ func (s *Sender[M]) Keep(members []cluster.Address) {
 func (s *Sender[M]) Close() {
 	s.mu.Lock()
 	for _, l := range s.links {
-		l.stop()
+		l.close()
 	}
 	s.links = nil
 	s.mu.Unlock()
@@ -119,8 +147,13 @@ func (s *Sender[M]) linkTo(to cluster.Address) *link {
 	ctx, stop := context.WithCancel(context.Background())
 	l := &link{to: to, stop: stop, wake: make(chan struct{}, 1), redial: make(chan struct{}, 1)}
 	if old != nil {
-		old.stop()
 		l.newest.Store(old.newest.Load())
+		if former := old.former.Swap(nil); former != nil {
+			old.stop() // it never had a stream
+			old = former
+		}
+		old.retired.Store(true)
+		l.former.Store(old)
 	}
 	s.links[to.Name] = l
 	s.running.Go(func() { s.maintain(ctx, l) })
@@ -129,16 +162,16 @@ func (s *Sender[M]) linkTo(to cluster.Address) *link {
 
 func (s *Sender[M]) maintain(ctx context.Context, l *link) {
 	backoff, refusals := firstBackoff, 0
-	for ctx.Err() == nil {
-		conn, err := openStream(ctx, l.to.APIURL, s.clusterName, s.credential())
-		switch {
+	for ctx.Err() == nil && !l.retired.Load() {
+		conn, err := openStream(ctx, l.to.APIURL, s.clusterName, s.identity())
+		switch remedy := refusalRemedy(err); {
 		case err == nil:
+			l.closeFormer()
 			l.feed(ctx, conn)
 			backoff, refusals = firstBackoff, 0
-		case errors.Is(err, errRefused):
+		case remedy != "":
 			if refusals++; refusals == refusalsBeforeWarning {
-				s.log.Warn("a member refuses this node's credential; give every member the same "+
-					"restapi.authentication, or none, and check that it can reach etcd", "member", l.to.Name)
+				s.log.Warn(remedy, "member", l.to.Name, "error", err)
 			}
 		}
 		wait := min(backoff, busyBackoff)

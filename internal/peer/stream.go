@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -30,6 +31,24 @@ const (
 
 var errRefused = errors.New("credential refused")
 
+var defaultPorts = map[string]string{"http": "80", "https": "443"}
+
+// refusalRemedy says what to do about a failure to open a stream that waiting will not cure.
+func refusalRemedy(err error) string {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	operation, _ := errors.AsType[*net.OpError](err)
+	switch {
+	case errors.Is(err, errRefused):
+		return "a member refuses this node's credential; check that both can reach etcd, which holds the cluster secret"
+	case untrusted:
+		return "a member's certificate cannot be verified; it must name the host in its restapi.connect_address, " +
+			"and ctl.cacert or restapi.cafile here must vouch for it"
+	case operation != nil && operation.Op == "remote error":
+		return "a member refuses TLS with this node; set ctl.certfile to a client certificate that its restapi.cafile vouches for"
+	}
+	return ""
+}
+
 var dialer = net.Dialer{
 	Timeout:         connectTimeout,
 	KeepAliveConfig: keepAlive,
@@ -42,21 +61,27 @@ var dialer = net.Dialer{
 	},
 }
 
-func openStream(ctx context.Context, apiURL, clusterName string, credential config.Credential) (net.Conn, error) {
-	if credential == (config.Credential{}) {
+func openStream(ctx context.Context, apiURL, clusterName string, identity Identity) (net.Conn, error) {
+	if identity.Credential == (config.Credential{}) {
 		return nil, errors.New("no credential yet")
 	}
 	target, err := url.Parse(apiURL)
-	if err != nil || target.Scheme != "http" {
-		return nil, errors.New("api_url is not an http URL")
+	if err != nil || defaultPorts[target.Scheme] == "" {
+		return nil, errors.New("api_url is not an http or https URL")
 	}
-	conn, err := connect(ctx, target.Hostname(), cmp.Or(target.Port(), "80"))
+	socket, err := connect(ctx, target.Hostname(), cmp.Or(target.Port(), defaultPorts[target.Scheme]))
 	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err := upgrade(conn, target.Host, clusterName, credential); err != nil {
-		_ = conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
+	conn := socket
+	if target.Scheme == "https" {
+		settings := cmp.Or(identity.TLS.Clone(), &tls.Config{MinVersion: tls.VersionTLS12})
+		settings.ServerName = target.Hostname()
+		conn = tls.Client(socket, settings)
+	}
+	if err := upgrade(conn, target.Host, clusterName, identity.Credential); err != nil {
+		_ = socket.Close()
 		return nil, err
 	}
 	return conn, nil
@@ -104,7 +129,7 @@ func upgrade(conn net.Conn, host, clusterName string, credential config.Credenti
 func (l *link) feed(ctx context.Context, conn net.Conn) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	context.AfterFunc(ctx, func() { _ = socketOf(conn).Close() })
 	go func() {
 		// A receiver never writes, so this returns when the stream breaks.
 		_, _ = conn.Read(make([]byte, 1))
