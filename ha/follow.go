@@ -177,7 +177,9 @@ func (n *Node) checkFit() Decision {
 		}
 		return n.run(Stop{handoverGrace}, busy("stopping PostgreSQL to fit it to %s: %s", leader, reason))
 	}
-	if n.streamsFromMuteLeader() {
+	// Detaching cancels queries and ends a delay in replay. For a server that is
+	// taken over as it runs, a verdict could not say more than its stream does.
+	if n.streamsFromMuteLeader() || len(n.memory.Lineage) == 0 && n.streamsOn(f.history.Tip()) {
 		n.fits()
 		return Decision{}
 	}

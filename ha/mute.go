@@ -111,12 +111,14 @@ func (e Identified) applyTo(n *Node) {
 	}
 }
 
-// streamsFromMuteLeader reports whether WAL of the leader's newest timeline
-// arrives, which PostgreSQL allows only if what came before fits.
 func (n *Node) streamsFromMuteLeader() bool {
-	seen, tip := &n.server.seen, n.source.history.Tip()
-	return n.memory.Record.Mute() && n.source.term == n.term() && seen.State == pgstate.Standby && seen.Streaming &&
-		seen.Timeline == tip.Timeline && seen.Replayed > tip.Begin
+	return n.memory.Record.Mute() && n.source.term == n.term() && n.streamsOn(n.source.history.Tip())
+}
+
+// streamsOn reports whether WAL of a timeline arrives, which PostgreSQL allows only if what came before fits.
+func (n *Node) streamsOn(branch wal.Branch) bool {
+	seen := &n.server.seen
+	return seen.State == pgstate.Standby && seen.Streaming && seen.Timeline == branch.Timeline && seen.Replayed > branch.Begin
 }
 
 func (n *Node) awaitMuteLeader() Decision {

@@ -54,6 +54,8 @@ var mutations = []mutation{
 		"StandbyList:    cluster.Placeholder,", "StandbyList: cluster.Placeholder[:0],"},
 	{"the winner narrows the record to itself", "ha/lead.go",
 		"record.Branch = last.Branch\n", "record.Branch, record.Quorum = last.Branch, last.Quorum\n"},
+	{"failsafe needs the promise of every member", "ha/failsafe.go",
+		"until = min(until, p.promisedUntil)", "_ = p"},
 	{"a rolled-back etcd needs every member", "ha/store.go",
 		"if report == nil || !report.SeesRollback || report.Generation != record.Generation {", "if _ = report; false {"},
 }
@@ -75,6 +77,8 @@ var rareMutations = map[string]mutation{
 		" || report.Generation <= m.VotedUnder", ""},
 	"restored_snapshot_elects_nobody": {"a restored snapshot is told by its cluster ID", "ha/store.go",
 		" || stored.Store != view.Store", ""},
+	"lossy_failover_needs_consent": {"a failover that may lose commits needs consent", "ha/failover.go",
+		"n.failover != nil && n.failover.acceptLoss && ", "n.failover != nil && "},
 	"twin_timeline_is_never_followed": {"twin timelines are told by their creators", "internal/wal/history.go",
 		`(b.Creator == other.Creator || b.Creator == "" || other.Creator == "")`, "true"},
 }
