@@ -13,9 +13,9 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
-
-	"github.com/pgbaton/pgbaton/internal/config"
 )
 
 const (
@@ -27,6 +27,8 @@ const (
 	attemptTimeout = 5 * time.Second
 	// loginTimeout is shorter, since other requests queue behind a login.
 	loginTimeout = 2 * time.Second
+	// loginPause follows a refused login, since each one costs etcd a bcrypt.
+	loginPause = time.Second
 )
 
 // An endpoint is a connection to one etcd address. Requests use the gRPC stubs:
@@ -37,20 +39,27 @@ type endpoint struct {
 	client *clientv3.Client
 	conn   *grpc.ClientConn
 
-	login     *pb.AuthenticateRequest
+	access    *access
 	loggingIn chan struct{}
-	token     atomic.Pointer[string]
+	token     atomic.Pointer[token]
+	// refused is the last login that failed, and refusedAt when. loggingIn guards them.
+	refused   *login
+	refusedAt time.Time
 }
 
-func dial(url string, etcd config.Etcd) (*endpoint, error) {
+func dial(url string, access *access) (*endpoint, error) {
+	transport := insecure.NewCredentials()
+	if isTLS(url) {
+		transport = renewableTLS{credentials.NewTLS(nil), access}
+	}
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints:            []string{url},
-		TLS:                  etcd.TLS,
 		Logger:               zap.NewNop(),
 		DialKeepAliveTime:    keepaliveInterval,
 		DialKeepAliveTimeout: keepaliveTimeout,
 		MaxUnaryRetries:      1,
 		DialOptions: []grpc.DialOption{
+			grpc.WithTransportCredentials(transport),
 			grpc.WithNoProxy(),
 			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64 << 20)),
 			grpc.WithConnectParams(grpc.ConnectParams{
@@ -62,28 +71,21 @@ func dial(url string, etcd config.Etcd) (*endpoint, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the etcd address %s: %w", url, err)
 	}
-	e := &endpoint{url: url, client: client, conn: client.ActiveConnection(), loggingIn: make(chan struct{}, 1)}
-	if etcd.Username != "" {
-		e.login = &pb.AuthenticateRequest{Name: etcd.Username, Password: etcd.Password}
-	}
-	return e, nil
+	return &endpoint{url: url, client: client, conn: client.ActiveConnection(), access: access, loggingIn: make(chan struct{}, 1)}, nil
 }
 
 func (e *endpoint) close() { _ = e.client.Close() }
 
 // call runs request with a valid token, logging in again if etcd has dropped it.
 func (e *endpoint) call(ctx context.Context, request func(context.Context) error) error {
-	if e.login == nil {
-		return rpctypes.Error(request(ctx))
-	}
 	for retried := false; ; retried = true {
 		token, err := e.currentToken(ctx)
 		if err != nil {
 			return err
 		}
 		authorized := ctx
-		if *token != "" {
-			authorized = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, *token)
+		if token.text != "" {
+			authorized = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, token.text)
 		}
 		err = rpctypes.Error(request(authorized))
 		if !isAny(err, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision, rpctypes.ErrUserEmpty) {
@@ -96,26 +98,55 @@ func (e *endpoint) call(ctx context.Context, request func(context.Context) error
 	}
 }
 
-// currentToken is empty while etcd has authentication turned off.
-func (e *endpoint) currentToken(ctx context.Context) (*string, error) {
+// A token is etcd's answer to a login. Its text is empty with no user, and while etcd has authentication turned off.
+type token struct {
+	text string
+	// wanted is the login that was configured when it was got.
+	wanted *login
+}
+
+func (e *endpoint) currentToken(ctx context.Context) (*token, error) {
+	wanted := e.access.login.Load()
+	if wanted.username == "" {
+		return &token{}, nil
+	}
 	select {
 	case e.loggingIn <- struct{}{}:
 		defer func() { <-e.loggingIn }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if token := e.token.Load(); token != nil {
-		return token, nil
+	if held := e.token.Load(); held != nil && held.wanted == wanted {
+		return held, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
-	defer cancel()
-	response, err := pb.NewAuthClient(e.conn).Authenticate(ctx, e.login)
-	if err = rpctypes.Error(err); err != nil && !errors.Is(err, rpctypes.ErrAuthNotEnabled) {
+	if e.refused == wanted && time.Since(e.refusedAt) < loginPause {
+		return nil, rpctypes.ErrAuthFailed
+	}
+	text, err := e.logIn(ctx, wanted)
+	// A new password may reach the agent before it reaches etcd.
+	if last := e.access.accepted.Load(); errors.Is(err, rpctypes.ErrAuthFailed) && last != nil && last != wanted {
+		text, err = e.logIn(ctx, last)
+	}
+	if errors.Is(err, rpctypes.ErrAuthFailed) {
+		e.refused, e.refusedAt = wanted, time.Now()
+	}
+	if err != nil {
 		return nil, err
 	}
-	token := response.GetToken()
-	e.token.Store(&token)
-	return &token, nil
+	got := &token{text, wanted}
+	e.token.Store(got)
+	return got, nil
+}
+
+func (e *endpoint) logIn(ctx context.Context, as *login) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
+	defer cancel()
+	response, err := pb.NewAuthClient(e.conn).Authenticate(ctx, &pb.AuthenticateRequest{Name: as.username, Password: as.password})
+	if err = rpctypes.Error(err); err != nil && !errors.Is(err, rpctypes.ErrAuthNotEnabled) {
+		return "", err
+	}
+	e.access.accepted.Store(as)
+	return response.GetToken(), nil
 }
 
 func isAny(err error, targets ...error) bool {
@@ -126,6 +157,3 @@ func isAny(err error, targets ...error) bool {
 	}
 	return false
 }
-
-// Reconfigure takes in a new user, password and TLS settings.
-func (s *Store) Reconfigure(config.Etcd) {}

@@ -1,6 +1,7 @@
 package dcs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,7 +67,8 @@ func hedge[T any](ctx context.Context, s *Store, wait pace, send request[T]) (T,
 	}
 	var none T
 	began, failures := time.Now(), map[string]error{}
-	start(s.listEndpoints()[:1])
+	endpoints := s.listEndpoints() // none, until SRV records are found
+	start(endpoints[:min(1, len(endpoints))])
 	resend, widened := time.NewTimer(hedgeDelay), false
 	defer resend.Stop()
 	for {
@@ -125,7 +127,22 @@ func cause(err error) string {
 	if _, inner, ok := strings.Cut(text, "desc = "); ok {
 		text = strings.Trim(inner, `"`)
 	}
-	return strings.TrimPrefix(strings.TrimPrefix(text, "transport: "), "Error while dialing: ")
+	text = strings.TrimPrefix(strings.TrimPrefix(text, "transport: "), "Error while dialing: ")
+	for _, hint := range tlsHints {
+		if strings.Contains(text, hint.sign) {
+			return text + ": " + hint.remedy
+		}
+	}
+	return text
+}
+
+// tlsHints go by text, which is all that gRPC leaves of a failed handshake.
+var tlsHints = []struct{ sign, remedy string }{
+	{"remote error: tls:", "etcd3.cert and etcd3.key must be a pair that etcd trusts"},
+	{"signed by unknown authority", "etcd3.cacert must hold the authority that signed etcd's certificate"},
+	{"x509:", "etcd's certificate must be current, and name the address used"},
+	{"does not look like a TLS handshake", "etcd3.protocol must be http for an etcd without TLS"},
+	{"reading server preface", "if etcd uses TLS, set etcd3.protocol to https, and etcd3.cert if it asks for one"},
 }
 
 const unreachableRemedy = "check that etcd is running and has a leader, and that the addresses and TLS settings under etcd3 are right"
@@ -134,6 +151,9 @@ func (s *Store) unreachable(ended error, failures map[string]error) error {
 	var causes []string
 	for _, e := range s.listEndpoints() {
 		causes = append(causes, fmt.Sprintf("%s (%s)", e.url, cause(failures[e.url])))
+	}
+	if failure := s.srvFailure.Load(); failure != nil || len(causes) == 0 {
+		causes = append(causes, fmt.Sprintf("the SRV records of %s (%s)", s.options.Etcd.SRV, cause(*cmp.Or(failure, new(error)))))
 	}
 	slices.Sort(causes)
 	return fmt.Errorf("cannot reach etcd at %s: %w; %s", strings.Join(causes, ", "), ended, unreachableRemedy)

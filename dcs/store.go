@@ -7,7 +7,9 @@ package dcs
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"net"
 	"path"
 	"slices"
 	"sync"
@@ -47,6 +49,8 @@ type Options struct {
 	Etcd                   config.Etcd
 	Namespace, Scope, Name string
 	Log                    hclog.Logger
+	// Resolver looks up SRV records; nil for the system's.
+	Resolver *net.Resolver
 }
 
 // A Store is one cluster's keys in etcd. It is safe for concurrent use.
@@ -54,9 +58,18 @@ type Store struct {
 	options Options
 	prefix  string
 
+	access *access
+	// open ends with Close.
+	open  context.Context
+	close context.CancelFunc
+
 	endpointsMu sync.Mutex
 	endpoints   []*endpoint // the last to answer comes first
-	closed      bool
+	urls        [sources][]string
+	// endpointAdded wakes Watch.
+	endpointAdded chan struct{}
+	// srvFailure is why the last look-up of SRV records gave nothing.
+	srvFailure atomic.Pointer[error]
 
 	// mu orders snapshots. It is held while one is delivered.
 	mu        sync.Mutex
@@ -75,7 +88,7 @@ type Store struct {
 
 // Open prepares connections to etcd, without waiting for them.
 func Open(options Options) (*Store, error) {
-	if len(options.Etcd.Endpoints) == 0 {
+	if len(options.Etcd.Endpoints) == 0 && options.Etcd.SRV == "" {
 		return nil, errors.New("no etcd address is configured; set etcd3.hosts")
 	}
 	if options.Scope == "" {
@@ -85,17 +98,21 @@ func Open(options Options) (*Store, error) {
 		options.Log = hclog.NewNullLogger()
 	}
 	s := &Store{
-		options:    options,
-		prefix:     path.Join("/", cmp.Or(options.Namespace, config.DefaultNamespace), options.Scope) + "/",
-		checkLease: make(chan struct{}, 1),
+		options:       options,
+		prefix:        path.Join("/", cmp.Or(options.Namespace, config.DefaultNamespace), options.Scope) + "/",
+		checkLease:    make(chan struct{}, 1),
+		access:        newAccess(options.Etcd),
+		endpointAdded: make(chan struct{}, 1),
 	}
+	s.open, s.close = context.WithCancel(context.Background())
 	s.latest.Store(&state{})
 	s.SeedConfig(nil)
-	for _, url := range options.Etcd.Endpoints {
-		if _, err := s.addEndpoint(url); err != nil {
-			s.Close()
-			return nil, err
-		}
+	if err := s.setEndpoints(configured, options.Etcd.Endpoints); err != nil {
+		s.Close()
+		return nil, err
+	}
+	if options.Etcd.SRV != "" {
+		go s.followSRV()
 	}
 	return s, nil
 }
@@ -107,7 +124,7 @@ func (s *Store) Prefix() string { return s.prefix }
 func (s *Store) Close() {
 	s.endpointsMu.Lock()
 	defer s.endpointsMu.Unlock()
-	s.closed = true
+	s.close()
 	for _, e := range s.endpoints {
 		e.close()
 	}
@@ -123,27 +140,6 @@ func (s *Store) SeedConfig(json []byte) {
 		return
 	}
 	s.seed.Store(seed)
-}
-
-// addEndpoint returns nil if url is known already.
-func (s *Store) addEndpoint(url string) (*endpoint, error) {
-	s.endpointsMu.Lock()
-	defer s.endpointsMu.Unlock()
-	if s.closed || slices.ContainsFunc(s.endpoints, func(e *endpoint) bool { return e.url == url }) {
-		return nil, nil
-	}
-	e, err := dial(url, s.options.Etcd)
-	if err == nil {
-		s.endpoints = append(s.endpoints, e)
-	}
-	return e, err
-}
-
-func (s *Store) removeEndpoint(e *endpoint) {
-	s.endpointsMu.Lock()
-	defer s.endpointsMu.Unlock()
-	s.endpoints = slices.DeleteFunc(s.endpoints, func(other *endpoint) bool { return other == e })
-	e.close()
 }
 
 func (s *Store) listEndpoints() []*endpoint {

@@ -5,22 +5,17 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc"
 )
 
-const (
-	// probeInterval is how often each endpoint is read, since a watch says
-	// nothing when its member is cut off or etcd's revision has gone back.
-	probeInterval     = 3 * time.Second
-	discoveryInterval = time.Minute
-)
+// probeInterval is how often each endpoint is read, since a watch says
+// nothing when its member is cut off or etcd's revision has gone back.
+const probeInterval = 3 * time.Second
 
 var errWatchEnded = errors.New("the watch must start again from a fresh read")
 
@@ -33,76 +28,40 @@ func (s *Store) Watch(ctx context.Context, deliver func(*Snapshot)) {
 	defer s.setDeliver(nil)
 	var group sync.WaitGroup
 	defer group.Wait()
-	// Every endpoint is watched, so losing one costs no time at all.
-	follow := func(e *endpoint) context.CancelFunc {
-		ctx, cancel := context.WithCancel(ctx)
-		group.Go(func() { s.keepWatching(ctx, e) })
-		group.Go(func() { s.keepProbing(ctx, e) })
-		return cancel
-	}
-	for _, e := range s.listEndpoints() {
-		defer follow(e)()
-	}
 	if !s.options.Etcd.UseProxies {
-		s.discover(ctx, follow)
+		group.Go(func() { s.followMembers(ctx) })
 	}
-	<-ctx.Done()
+	// Every endpoint is watched, so losing one costs no time at all.
+	for followed := []*endpoint(nil); ctx.Err() == nil; {
+		endpoints := s.listEndpoints()
+		for _, e := range endpoints {
+			if !slices.Contains(followed, e) {
+				group.Go(func() { s.follow(ctx, e) })
+			}
+		}
+		followed = endpoints
+		select {
+		case <-s.endpointAdded:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// follow returns when ctx ends or the endpoint is closed.
+func (s *Store) follow(ctx context.Context, e *endpoint) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.client.Ctx(), cancel)()
+	var group sync.WaitGroup
+	group.Go(func() { s.keepProbing(ctx, e) })
+	s.keepWatching(ctx, e)
+	group.Wait()
 }
 
 func (s *Store) setDeliver(deliver func(*Snapshot)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.deliver, s.delivered = deliver, nil
-}
-
-// discover keeps endpoints for the URLs that etcd's members advertise.
-func (s *Store) discover(ctx context.Context, follow func(*endpoint) context.CancelFunc) {
-	found := map[*endpoint]context.CancelFunc{}
-	for ok := true; ok; ok = sleep(ctx, discoveryInterval) {
-		list, err := hedge(ctx, s, patient, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberListResponse, error) {
-			return pb.NewClusterClient(conn).MemberList(ctx, &pb.MemberListRequest{})
-		})
-		if err != nil {
-			continue
-		}
-		var urls []string
-		for _, member := range list.Members {
-			if !member.IsLearner {
-				urls = append(urls, member.ClientURLs...)
-			}
-		}
-		for e, stop := range found {
-			if !slices.Contains(urls, e.url) {
-				stop()
-				s.removeEndpoint(e)
-				delete(found, e)
-			}
-		}
-		for _, url := range urls {
-			if !s.usable(url) {
-				continue
-			}
-			if e, err := s.addEndpoint(url); err != nil {
-				s.options.Log.Warn("cannot use an address that etcd advertises", "error", err)
-			} else if e != nil {
-				found[e] = follow(e)
-			}
-		}
-	}
-}
-
-// usable rules out advertised URLs that drop TLS, and loopback ones from a
-// remote etcd: on this host they could lead to a different etcd cluster.
-func (s *Store) usable(url string) bool {
-	etcd := s.options.Etcd
-	return (etcd.TLS == nil || strings.HasPrefix(url, "https://")) &&
-		(!thisHost(url) || slices.ContainsFunc(etcd.Endpoints, thisHost))
-}
-
-func thisHost(url string) bool {
-	_, address, _ := strings.Cut(url, "://")
-	return slices.ContainsFunc([]string{"127.", "localhost:", "[::1]", "0.0.0.0:", "[::]"},
-		func(prefix string) bool { return strings.HasPrefix(address, prefix) })
 }
 
 // keepProbing also keeps the endpoint's token fresh, and logs changes in its health.

@@ -42,12 +42,12 @@ func (h *Host) StartEtcd() (err error) {
 	if !h.hasEtcd || h.etcd.Running() {
 		return nil
 	}
-	clientURL := "http://" + h.etcdAddress()
-	h.etcd, err = h.startLogged(h.lab.etcdLog, h.command(nil, "etcd",
+	clientURL := h.etcdClientURL()
+	h.etcd, err = h.startLogged(h.lab.etcdLog, h.command(nil, append([]string{"etcd",
 		"--name", h.Name, "--data-dir", h.lab.etcdDir(),
 		"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
 		"--listen-peer-urls", h.etcdPeerURL(), "--initial-advertise-peer-urls", h.etcdPeerURL(),
-		"--initial-cluster", h.lab.etcdMembers()))
+		"--initial-cluster", h.lab.etcdMembers()}, h.lab.etcdSecurityFlags()...)...))
 	return err
 }
 
@@ -79,8 +79,13 @@ func askEtcd[T any](ctx context.Context, h *Host, ask func(context.Context, *cli
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	dial := func(ctx context.Context, addr string) (net.Conn, error) { return h.lab.Dial(ctx, "tcp", addr) }
+	asRoot, err := h.lab.etcdRootTLS()
+	if err != nil {
+		return answer, err
+	}
 	client, err := clientv3.New(clientv3.Config{
-		Endpoints:   []string{h.etcdAddress()},
+		Endpoints:   []string{h.etcdClientURL()},
+		TLS:         asRoot,
 		Logger:      zap.NewNop(),
 		DialOptions: []grpc.DialOption{grpc.WithContextDialer(dial)},
 	})
@@ -140,7 +145,7 @@ func (l *Lab) etcdLeadership(ctx context.Context) (*Host, map[*Host]uint64, erro
 	ids, leaderIDs := map[*Host]uint64{}, []uint64{}
 	for _, h := range l.etcdHosts() {
 		status, err := askEtcd(ctx, h, func(ctx context.Context, c *clientv3.Client) (*clientv3.StatusResponse, error) {
-			return c.Status(ctx, h.etcdAddress())
+			return c.Status(ctx, h.etcdClientURL())
 		})
 		if err != nil {
 			return nil, nil, err

@@ -1,0 +1,164 @@
+package lab
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// EtcdDomain has the names of etcd's members, for a test that gives hosts a resolver.
+const EtcdDomain = "etcd.test"
+
+// An EtcdAuthority signs the certificates of etcd and of its clients.
+type EtcdAuthority struct {
+	// PEM is its own certificate.
+	PEM []byte
+
+	certificate *x509.Certificate
+	key         *ecdsa.PrivateKey
+}
+
+// NewEtcdAuthority makes an authority.
+func NewEtcdAuthority(name string) (*EtcdAuthority, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	a := &EtcdAuthority{key: key, certificate: &x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}}
+	a.PEM, err = a.sign(a.certificate, key)
+	return a, err
+}
+
+func (a *EtcdAuthority) sign(template *x509.Certificate, key *ecdsa.PrivateKey) ([]byte, error) {
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	der, err := x509.CreateCertificate(rand.Reader, template, a.certificate, &key.PublicKey, a.key)
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), err
+}
+
+// Issue returns a certificate and its key, as PEM. It is valid for the hosts as servers.
+func (a *EtcdAuthority) Issue(name string, hosts ...*Host) (certificate, key []byte, err error) {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, nil, err
+	}
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, KeyUsage: x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
+	}
+	for _, h := range hosts {
+		template.IPAddresses = append(template.IPAddresses, net.ParseIP(h.IP))
+		template.DNSNames = append(template.DNSNames, h.Name+"."+EtcdDomain)
+	}
+	certificate, signErr := a.sign(template, private)
+	der, err := x509.MarshalPKCS8PrivateKey(private)
+	return certificate, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), errors.Join(signErr, err)
+}
+
+// etcdIdentity is the file with etcd's certificate and key, and etcdTrust that
+// with its authority. While they are absent, etcd has no TLS.
+func (l *Lab) etcdIdentity() string { return filepath.Join(l.Shared, "etcd-identity.pem") }
+func (l *Lab) etcdTrust() string    { return filepath.Join(l.Shared, "etcd-trust.pem") }
+
+func (l *Lab) etcdHasTLS() bool {
+	_, err := os.Stat(l.etcdTrust())
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (h *Host) etcdClientURL() string {
+	if h.lab.etcdHasTLS() {
+		return "https://" + h.etcdAddress()
+	}
+	return "http://" + h.etcdAddress()
+}
+
+func (l *Lab) etcdSecurityFlags() []string {
+	if !l.etcdHasTLS() {
+		return nil
+	}
+	return []string{"--cert-file", l.etcdIdentity(), "--key-file", l.etcdIdentity(), "--trusted-ca-file", l.etcdTrust(),
+		"--client-cert-auth", "--auth-token-ttl", "1", "--bcrypt-cost", "4"}
+}
+
+// etcdRootTLS uses etcd's own certificate, whose name makes the lab etcd's root user.
+func (l *Lab) etcdRootTLS() (*tls.Config, error) {
+	if !l.etcdHasTLS() {
+		return nil, nil
+	}
+	pair, pairErr := tls.LoadX509KeyPair(l.etcdIdentity(), l.etcdIdentity())
+	trust, err := os.ReadFile(l.etcdTrust())
+	settings := &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool()}
+	settings.RootCAs.AppendCertsFromPEM(trust)
+	return settings, errors.Join(pairErr, err)
+}
+
+// SecureEtcd restarts etcd with a certificate from an authority, trusting only
+// clients that have one too. Its tokens then expire after a second unused.
+func (l *Lab) SecureEtcd(ctx context.Context, authority *EtcdAuthority) error {
+	certificate, key, err := authority.Issue("root", l.etcdHosts()...)
+	if err != nil {
+		return err
+	}
+	l.StopEtcd()
+	err = errors.Join(os.WriteFile(l.etcdIdentity(), append(certificate, key...), 0o600), os.WriteFile(l.etcdTrust(), authority.PEM, 0o600))
+	if err == nil {
+		err = l.StartEtcd()
+	}
+	if err == nil {
+		_, err = l.EtcdLeader(ctx)
+	}
+	return err
+}
+
+// RequireEtcdUser turns a secured etcd's authentication on, with a user who may touch only the cluster's keys.
+func (l *Lab) RequireEtcdUser(ctx context.Context, user, password string) error {
+	return l.tellEtcd(ctx, func(ctx context.Context, c *clientv3.Client) error {
+		// These fail on a second try; if they did on the first, so does what follows.
+		_, _ = c.UserAdd(ctx, "root", rand.Text())
+		_, _ = c.UserAdd(ctx, user, password)
+		_, _ = c.RoleAdd(ctx, user)
+		_, rootErr := c.UserGrantRole(ctx, "root", "root")
+		_, keysErr := c.RoleGrantPermission(ctx, user, keyPrefix, clientv3.GetPrefixRangeEnd(keyPrefix), clientv3.PermissionType(clientv3.PermReadWrite))
+		_, roleErr := c.UserGrantRole(ctx, user, user)
+		if err := errors.Join(rootErr, keysErr, roleErr); err != nil {
+			return err
+		}
+		_, err := c.AuthEnable(ctx)
+		return err
+	})
+}
+
+// SetEtcdPassword changes a user's password, which voids the user's tokens.
+func (l *Lab) SetEtcdPassword(ctx context.Context, user, password string) error {
+	l.Clients.note("changing the password of %s in etcd", user)
+	return l.tellEtcd(ctx, func(ctx context.Context, c *clientv3.Client) error {
+		_, err := c.UserChangePassword(ctx, user, password)
+		return err
+	})
+}
+
+// LeaseLeft returns the seconds that a lease has left, or -1 if it is gone.
+func (l *Lab) LeaseLeft(ctx context.Context, lease int64) (seconds int64, err error) {
+	err = l.tellEtcd(ctx, func(ctx context.Context, c *clientv3.Client) error {
+		answer, err := c.TimeToLive(ctx, clientv3.LeaseID(lease))
+		if err == nil {
+			seconds = answer.TTL
+		}
+		return err
+	})
+	return seconds, err
+}
