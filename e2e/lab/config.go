@@ -1,6 +1,8 @@
 package lab
 
 import (
+	"context"
+	"errors"
 	"maps"
 	"net"
 	"os"
@@ -30,6 +32,9 @@ func (h *Host) restAddress() string     { return net.JoinHostPort(h.IP, "8008") 
 // WALDir is where pg_wal points with Options.SeparateWAL.
 func (l *Lab) WALDir() string { return filepath.Join(l.WALVolume, "pg_wal") }
 
+// WatchdogDevice is what the nodes take for their watchdog. It is absent until a test makes it.
+func (l *Lab) WatchdogDevice() string { return filepath.Join(l.Home, "watchdog") }
+
 // WriteConfig writes the node's config file at path, with changes on top.
 func (h *Host) WriteConfig(path string, changes Settings) error {
 	return h.writeYAML(path, h.config(changes))
@@ -40,7 +45,7 @@ func (h *Host) writeYAML(path string, document map[string]any) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(h.Path(path), text, 0o644)
+	return errors.Join(h.hideWatchdogs(context.Background()), os.WriteFile(h.Path(path), text, 0o644))
 }
 
 func (h *Host) config(changes Settings) map[string]any {
@@ -59,6 +64,8 @@ func (h *Host) config(changes Settings) map[string]any {
 		"etcd3.hosts":             etcd,
 		"restapi.listen":          h.restAddress(),
 		"restapi.connect_address": h.restAddress(),
+		// The hosts share the machine's /dev, and its watchdog would reset the machine.
+		"watchdog.device": l.WatchdogDevice(),
 		// Patroni takes an empty section for a missing one.
 		"bootstrap.dcs.postgresql.use_slots": true,
 

@@ -8,10 +8,18 @@ import (
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/logging"
+	"github.com/pgbaton/pgbaton/internal/pidone"
 )
 
 // Main runs the agent as a process, with the configuration at path.
 func Main(path string) error {
+	if os.Getpid() == 1 {
+		status, err := pidone.Supervise()
+		if err == nil {
+			os.Exit(status)
+		}
+		return err
+	}
 	exits, reloads := watchSignals()
 	environ := os.Environ()
 	load := func() (*config.Local, error) { return config.Load(path, environ) }
@@ -24,7 +32,7 @@ func Main(path string) error {
 	for _, warning := range local.Warnings {
 		log.Warn(warning)
 	}
-	a := &agent{load: load, log: log}
+	a := &agent{load: announcingReload(load), log: log}
 	a.local.Store(local)
 	return a.run(exits, reloads)
 }
@@ -40,6 +48,7 @@ func watchSignals() (<-chan ha.ExitAsked, <-chan os.Signal) {
 	exits := make(chan ha.ExitAsked, 1)
 	go func() {
 		for received := range signals {
+			serviceManager().Stopping()
 			exits <- ha.ExitAsked{KeepPostgres: received == syscall.SIGUSR2}
 		}
 	}()

@@ -31,6 +31,8 @@ etcd3:
 restapi:
   listen: %[4]q
   connect_address: %[4]q
+watchdog:
+  mode: "off" # the drill kills a primary's agent, and a watchdog would then reset this machine
 bootstrap:
   dcs: {}
   initdb:

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -159,7 +161,7 @@ func (c *Client) Start(ctx context.Context, path string, args, env []string) (pi
 	if err := procs.ClearStaleLocks(c.opts.DataDir); err != nil {
 		return 0, fmt.Errorf("cannot start PostgreSQL: %w", err)
 	}
-	req := request{Start: &program{Path: path, Args: args, Env: env}}
+	req := request{Start: &program{Path: path, Args: args, Env: withoutSystemd(env)}}
 	l := c.link.Load()
 	attempt, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
@@ -181,6 +183,14 @@ func (c *Client) Start(ctx context.Context, path string, args, env []string) (pi
 		return 0, fmt.Errorf("cannot start PostgreSQL: %w", err)
 	}
 	return rep.Pid, nil
+}
+
+// withoutSystemd keeps PostgreSQL from telling systemd, in the agent's name, that the service is stopping.
+func withoutSystemd(env []string) []string {
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return name == "NOTIFY_SOCKET" || name == "WATCHDOG_USEC" || name == "WATCHDOG_PID"
+	})
 }
 
 // ExitStatus says how the guard's latest child ended. It reports false if pid
