@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"regexp"
+	"slices"
 )
 
 var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
@@ -66,4 +67,18 @@ func (r *reader) ignoredSlots(n *node) []Slot {
 		}
 	}
 	return slots
+}
+
+// protectLogicalSlots forces hot_standby_feedback on a node that keeps copies of
+// logical slots. Nothing else stops the primary from vacuuming the catalog rows that they need.
+func (l *Local) protectLogicalSlots(p *PostgreSQL, d *Dynamic) {
+	logical := slices.ContainsFunc(p.Slots, func(s Slot) bool { return s.Type == "logical" })
+	if !logical || !l.Settings(d).UseSlots || l.Tags.FailoverPriority <= 0 {
+		return
+	}
+	const feedback = "hot_standby_feedback"
+	p.Parameters[feedback] = "on"
+	for _, own := range p.byRole {
+		delete(own.parameters, feedback)
+	}
 }

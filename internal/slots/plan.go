@@ -26,6 +26,24 @@ type slot struct {
 	restart wal.LSN
 	hasXmin bool
 	xminAge int64
+	// kind is zero for a temporary slot.
+	kind kind
+	// confirmed is zero until a logical slot's creation has ended.
+	confirmed   wal.LSN
+	catalogXmin xid
+	// failover and synced belong to PostgreSQL's own synchronisation, from 17 on.
+	failover, synced bool
+}
+
+// position is what /status has for a slot; zero if it is of no use.
+func (s slot) position() wal.LSN {
+	switch {
+	case s.lost:
+		return 0
+	case s.kind.logical():
+		return s.confirmed
+	}
+	return s.restart
 }
 
 // A node is what the plan needs to know of the server.
@@ -35,6 +53,8 @@ type node struct {
 	// end is the end of WAL; redo is where a new slot would begin.
 	end, redo                   wal.LSN
 	segmentSize, keepSize, free uint64
+	// permanent are the slots that outlive a member of the same name.
+	permanent memory
 }
 
 type verb string
@@ -44,13 +64,23 @@ const (
 	remove    verb = "drop"
 	advance   verb = "advance"
 	terminate verb = "terminate"
+	// The rest are only for permanent slots.
+	fetch verb = "copy"
+	warn  verb = "report"
+)
+
+// Why a slot is given up.
+const (
+	fillsDisk    = "it retains more WAL than the volume has free space"
+	reservesNone = "it no longer reserves any WAL"
+	holdsVacuum  = "its xmin holds back vacuum"
 )
 
 type step struct {
 	verb verb
 	slot string
 	to   wal.LSN
-	// warning is why WAL or rows that a member may need are given up.
+	// warning is why WAL or rows that may be needed are given up, or what to report.
 	warning string
 }
 
@@ -67,7 +97,7 @@ func plan(n node, keep []pgstate.Slot, drop []string) []step {
 	}
 	for _, member := range drop {
 		name := pgstate.SlotName(member)
-		if s, exists := n.slots[name]; exists && !s.foreign && s.holder == 0 && !slices.Contains(seen, name) {
+		if s, exists := n.slots[name]; exists && !s.foreign && s.holder == 0 && !n.permanent[name].Held && !slices.Contains(seen, name) {
 			seen = append(seen, name)
 			steps = append(steps, step{verb: remove, slot: name})
 		}
@@ -83,7 +113,7 @@ func planKept(n node, name string, want pgstate.Slot) []step {
 	replaced := func(warning string) []step {
 		return append([]step{{verb: remove, slot: name, warning: warning}}, created...)
 	}
-	const fillsDisk = "it retains more WAL than the volume has free space"
+	expendable := !n.permanent[name].Held
 
 	s, exists := n.slots[name]
 	target := min(want.Needs, n.end)
@@ -92,17 +122,17 @@ func planKept(n node, name string, want pgstate.Slot) []step {
 		return created
 	case s.foreign:
 		return nil
-	case s.holder != 0 && s.stalled && n.fillsDisk(s):
+	case s.holder != 0 && s.stalled && expendable && n.fillsDisk(s):
 		return []step{{verb: terminate, slot: name, warning: fillsDisk}}
 	case s.holder != 0:
 		return nil
 	case s.lost || s.restart == 0:
-		return replaced("it no longer reserves any WAL")
-	case n.holdsBackVacuum(s, want):
-		return replaced("its xmin holds back vacuum")
+		return replaced(reservesNone)
+	case expendable && n.holdsBackVacuum(s, want):
+		return replaced(holdsVacuum)
 	case n.segment(target) > n.segment(s.restart):
 		return []step{{verb: advance, slot: name, to: target}}
-	case n.fillsDisk(s):
+	case expendable && n.fillsDisk(s):
 		return replaced(fillsDisk)
 	}
 	return nil

@@ -1,6 +1,6 @@
-// Package slots keeps a physical replication slot for each other member, on
-// primaries and standbys alike. It touches no slot but those of the members
-// that it is given.
+// Package slots keeps replication slots on primaries and standbys alike: Tend a
+// physical one for each other member, and a Keeper the permanent ones that the
+// configuration declares. It touches no other slot, and does not talk to etcd.
 package slots
 
 import (
@@ -23,12 +23,16 @@ func Tend(ctx context.Context, server *postgres.Server, keep []pgstate.Slot, dro
 	if err != nil {
 		return nil, fmt.Errorf("tend replication slots: %w", err)
 	}
+	permanent, err := memoryFile(server).Load()
+	if err != nil {
+		drop = nil // any of them may be permanent; the Keeper reports the error
+	}
 	err = server.Chores().Do(ctx, func(conn *pgx.Conn) error {
 		n, err := read(ctx, conn)
 		if err != nil {
 			return err
 		}
-		n.free = free
+		n.free, n.permanent = free, permanent
 		var failures []error
 		for _, s := range plan(n, keep, drop) {
 			if s.warning != "" {
@@ -74,8 +78,11 @@ SELECT slot_name::text, slot_type <> 'physical' OR temporary, coalesce(active_pi
        active AND EXISTS (SELECT FROM pg_stat_replication WHERE pid = active_pid AND state <> 'backup'
            AND coalesce(reply_time, backend_start) < now() - interval '30 seconds'),
        coalesce(wal_status = 'lost', false), coalesce(restart_lsn - '0/0', 0)::int8,
-       xmin IS NOT NULL OR catalog_xmin IS NOT NULL, coalesce(greatest(age(xmin), age(catalog_xmin)), 0)
-FROM pg_replication_slots`
+       xmin IS NOT NULL OR catalog_xmin IS NOT NULL, coalesce(greatest(age(xmin), age(catalog_xmin)), 0),
+       CASE WHEN temporary THEN '' ELSE slot_type END, coalesce(database::text, ''), coalesce(plugin::text, ''),
+       coalesce(confirmed_flush_lsn - '0/0', 0)::int8, coalesce(catalog_xmin::text::int8, 0),
+       to_jsonb(s) @> '{"failover": true}', to_jsonb(s) @> '{"synced": true}'
+FROM pg_replication_slots s`
 
 func read(ctx context.Context, conn *pgx.Conn) (node, error) {
 	n := node{slots: map[string]slot{}}
@@ -83,20 +90,24 @@ func read(ctx context.Context, conn *pgx.Conn) (node, error) {
 	batch.Queue(nodeQuery).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&n.standby, &n.end, &n.redo, &n.segmentSize, &n.keepSize)
 	})
-	batch.Queue(slotsQuery).Query(func(rows pgx.Rows) error {
-		var name string
-		var s slot
-		_, err := pgx.ForEachRow(rows, []any{&name, &s.foreign, &s.holder, &s.stalled, &s.lost, &s.restart, &s.hasXmin, &s.xminAge},
-			func() error {
-				n.slots[name] = s
-				return nil
-			})
-		return err
-	})
+	batch.Queue(slotsQuery).Query(func(rows pgx.Rows) error { return scanSlots(rows, n.slots) })
 	if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
 		return node{}, fmt.Errorf("read replication slots: %w", err)
 	}
 	return n, nil
+}
+
+func scanSlots(rows pgx.Rows, into map[string]slot) error {
+	var name string
+	var s slot
+	_, err := pgx.ForEachRow(rows, []any{
+		&name, &s.foreign, &s.holder, &s.stalled, &s.lost, &s.restart, &s.hasXmin, &s.xminAge,
+		&s.kind.Type, &s.kind.Database, &s.kind.Plugin, &s.confirmed, &s.catalogXmin, &s.failover, &s.synced,
+	}, func() error {
+		into[name] = s
+		return nil
+	})
+	return err
 }
 
 // apply carries out a step, and notes in n which slots exist after it.
