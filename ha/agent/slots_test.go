@@ -1,0 +1,67 @@
+package agent
+
+import (
+	"testing"
+
+	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/dcs"
+	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/wal"
+)
+
+// streamingStandby is b, which follows a on a timeline that began at 500.
+func streamingStandby(published wal.LSN) *api.Snapshot {
+	return &api.Snapshot{
+		Member: cluster.Member{Name: "b", Timeline: 2, ReplicationState: "streaming"},
+		Status: ha.Status{
+			Role: cluster.RoleReplica, State: cluster.StateRunning, Postgres: pgstate.Observation{State: pgstate.Standby},
+			History: wal.History{{Timeline: 1}, {Timeline: 2, Begin: 500}},
+		},
+		View: &cluster.View{
+			Leader: "a", Record: &cluster.Record{Quorum: cluster.Quorum{Voters: []cluster.Voter{{Name: "b"}}, Acks: 1}},
+			Members: []cluster.Member{{Name: "a", Timeline: 2, State: cluster.StateRunning}, {Name: "c"}},
+		},
+		Stored: &dcs.Snapshot{Slots: map[string]wal.LSN{"cdc": published}},
+	}
+}
+
+func TestFormerLeadersPositionsPastTheForkAreNotFollowed(t *testing.T) {
+	if !new(statusWatch).isCurrent(streamingStandby(500)) {
+		t.Error("a position before the fork is distrusted")
+	}
+	var watch statusWatch
+	for range 2 {
+		if watch.isCurrent(streamingStandby(600)) {
+			t.Error("an inherited position past the fork is trusted")
+		}
+	}
+	if !watch.isCurrent(streamingStandby(550)) {
+		t.Error("the new leader's position is distrusted")
+	}
+}
+
+func TestWhenAStandbyMayRestartForSlots(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*cluster.View)
+		may    bool
+	}{
+		"the last voter":       {func(*cluster.View) {}, true},
+		"the last, strict":     {func(v *cluster.View) { v.Settings.Strict = true }, false},
+		"in a pause":           {func(v *cluster.View) { v.Settings.Paused = true }, false},
+		"with no leader":       {func(v *cluster.View) { v.Leader = "" }, false},
+		"in a switchover":      {func(v *cluster.View) { v.Handover.Revision = 1 }, false},
+		"while another does":   {func(v *cluster.View) { v.Members[1].State = cluster.StateRestarting }, false},
+		"on a former timeline": {func(v *cluster.View) { v.Members[0].Timeline = 3 }, false},
+		"one of two, strict": {func(v *cluster.View) {
+			v.Settings.Strict, v.Record.Quorum.Voters = true, []cluster.Voter{{Name: "b"}, {Name: "c"}}
+		}, true},
+	} {
+		s := streamingStandby(500)
+		c.change(s.View)
+		if err := mayRestartForSlots(s); (err == nil) != c.may {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
