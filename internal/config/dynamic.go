@@ -31,6 +31,9 @@ var ErrInvalid = errors.New("the configuration is not valid, and was not stored"
 // CheckChange reads a value that is to replace the stored one. A mistake that
 // the stored one has too is let through, or it would block every other change.
 func CheckChange(stored, changed []byte) (*Dynamic, error) {
+	if len(bytes.TrimSpace(changed)) == 0 {
+		return nil, fmt.Errorf("%w: it is empty; write {} for the defaults", ErrInvalid)
+	}
 	d, err := ParseDynamic(changed)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
@@ -67,8 +70,8 @@ func ParseDynamic(data []byte) (*Dynamic, error) {
 	r := reader{lenient: true}
 	r.checkKeys(root, dynamicSection)
 	settings := r.settings(root)
-	if r.err != nil {
-		return nil, r.err
+	if err := r.err(); err != nil {
+		return nil, err
 	}
 	return &Dynamic{
 		Settings: settings, JSON: bytes.Clone(data),

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
+	"net"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -67,9 +69,10 @@ func (r *reader) etcd(n *node) Etcd {
 	for _, address := range r.hosts(at) {
 		if _, err := e.addEndpoint(address, scheme, r.integer(n.get("port"), etcdPort)); err != nil {
 			r.fail(at, "%v", err)
+			e.Endpoints = append(e.Endpoints, "") // they are wrong, not missing
 		}
 	}
-	if (e.Username == "") != (e.Password == "") {
+	if (e.Username == "") != (e.Password == "" && n.get("password_file") == nil) {
 		r.fail(n, "has only one of username and password; give both or neither")
 	}
 	ca, cert, key := n.get("cacert"), n.get("cert"), n.get("key")
@@ -88,8 +91,12 @@ func (r *reader) hosts(n *node) []string {
 		return r.list(n)
 	}
 	text := strings.TrimSpace(r.text(n, ""))
-	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") && strings.ContainsAny(text, `.,'"`) {
-		text = text[1 : len(text)-1]
+	if inner, bracketed := strings.CutPrefix(text, "["); bracketed {
+		// The brackets may instead be those of an IPv6 address.
+		if first, _, _ := strings.Cut(inner, "]"); net.ParseIP(first) == nil || !strings.Contains(first, ":") {
+			text = strings.TrimSuffix(inner, "]")
+		}
 	}
-	return strings.FieldsFunc(text, func(c rune) bool { return strings.ContainsRune(", \t\n'\"", c) })
+	words := strings.FieldsFunc(text, func(c rune) bool { return strings.ContainsRune(", \t\r\n'\"", c) })
+	return slices.DeleteFunc(words, func(word string) bool { return word == "-" })
 }

@@ -55,8 +55,8 @@ var sections = map[string]keySet{
 		refused: "citus " + otherStores,
 	},
 	"log": {
-		used:    "level type",
-		ignored: "traceback_level format dateformat static_fields max_queue_size dir mode file_num file_size loggers deduplicate_heartbeat_logs",
+		used: "level type format dateformat static_fields max_queue_size dir mode file_num file_size loggers",
+		moot: "traceback_level deduplicate_heartbeat_logs",
 	},
 	"bootstrap": {used: "dcs initdb pg_hba method post_bootstrap post_init", ignored: "users"},
 	"etcd3":     {used: "proxy url hosts host port srv srv_suffix protocol use_proxies cacert cert key " + passwordKeys},
@@ -79,6 +79,9 @@ var sections = map[string]keySet{
 	"postgresql.authentication.superuser":   {used: passwordKeys + " " + roleOptions},
 	"postgresql.authentication.replication": {used: passwordKeys + " " + roleOptions},
 	"postgresql.authentication.rewind":      {used: passwordKeys + " " + roleOptions},
+	"postgresql.superuser":                  {used: passwordKeys + " " + roleOptions},
+	"postgresql.replication":                {used: passwordKeys + " " + roleOptions},
+	"postgresql.pg_rewind":                  {used: passwordKeys + " " + roleOptions},
 
 	dynamicSection:                           {used: "postgresql " + dynamicUsed, moot: dynamicMoot},
 	dynamicSection + ".postgresql":           {used: "use_slots " + postgresUsed, ignored: postgresHost},
@@ -113,6 +116,8 @@ func (r *reader) checkKeys(n *node, section string) {
 	for _, key := range slices.Sorted(maps.Keys(n.fields)) {
 		value := n.fields[key]
 		switch {
+		case listed(set.used, key) && value.scalar == "" && blankIsUnset(section, key):
+			delete(n.fields, key)
 		case listed(set.used, key):
 			if _, nested := sections[join(section, key)]; nested {
 				r.checkKeys(n.get(key), join(section, key))
@@ -130,6 +135,12 @@ func (r *reader) checkKeys(n *node, section string) {
 			r.warn(value, "has no effect")
 		}
 	}
+}
+
+// blankIsUnset reports whether an empty text, as templates leave them, stands for no value.
+// A local one that can cancel a dynamic setting does not, and neither does a number in /config.
+func blankIsUnset(section, key string) bool {
+	return section != dynamicSection && (section != "postgresql" || !listed("pre_promote before_stop custom_conf krbsrvname bin_dir", key))
 }
 
 // isMethod reports whether a key of the user's own names a way to create data.
@@ -154,11 +165,12 @@ func (r *reader) refuse(key string, value *node) {
 }
 
 func (r *reader) unknown(set keySet, key string, value *node) {
-	const longestKey = 64
-	spelt := strings.ToLower(key[:min(len(key), longestKey)])
-	nearest := slices.MinFunc(set.all(), func(a, b string) int { return distance(spelt, a) - distance(spelt, b) })
-	misspelt := distance(spelt, nearest) <= min(2, (len(nearest)+1)/4)
+	nearest, misspelt := nearestWord(strings.ToLower(key), set.all())
 	switch {
+	case value.null() && !misspelt && (listed(set.used, "password") || listed(set.used, "keyfile_password")):
+		// In `{password: a,b}`, this key is the rest of the password.
+		r.warn(&node{source: value.source}, "a word with no value stands among the credentials, and is ignored; "+
+			"put a space after each colon, and quote a password that holds punctuation")
 	case misspelt && !r.lenient:
 		r.fail(value, "unknown key; did you mean %q?", nearest)
 	case misspelt:
@@ -166,6 +178,14 @@ func (r *reader) unknown(set keySet, key string, value *node) {
 	case !set.open:
 		r.warn(value, "unknown key, ignored; the nearest valid one is %q", nearest)
 	}
+}
+
+// nearestWord also reports whether the word is so near as to be a slip.
+func nearestWord(word string, valid []string) (nearest string, misspelt bool) {
+	const longest = 64
+	word = word[:min(len(word), longest)]
+	nearest = slices.MinFunc(valid, func(a, b string) int { return distance(word, a) - distance(word, b) })
+	return nearest, distance(word, nearest) <= min(2, (len(nearest)+1)/4)
 }
 
 // distance counts the insertions, deletions, changes and swaps that turn a into b.

@@ -15,64 +15,63 @@ const DefaultNamespace = "service"
 // Load reads an agent's configuration from a file or directory, if path is not
 // empty, and from the PATRONI_ variables in environ.
 func Load(path string, environ []string) (*Local, error) {
-	root, err := readSources(path, environ)
+	var r reader
+	root, err := r.readSources(path, environ)
 	if err != nil {
 		return nil, err
 	}
-	var r reader
 	r.checkKeys(root, "")
-	if r.err != nil {
-		return nil, r.err
-	}
 	name := r.memberName(root)
 	r.require(root, "scope", "the name of the cluster")
 	l := r.common(root)
-	l.Name = name
+	l.Name, l.Log, l.Ctl = name, r.log(root.get("log")), r.ctl(root)
 	if len(l.Etcd.Endpoints) == 0 && l.Etcd.SRV == "" {
-		r.require(root, "etcd3.hosts", "etcd's addresses, such as 10.0.0.1:2379,10.0.0.2:2379")
+		r.fail(root, "etcd3.hosts is missing; set it to etcd's addresses, such as 10.0.0.1:2379,10.0.0.2:2379")
 	}
 	l.REST, l.Watchdog = r.rest(root), r.watchdog(root.get("watchdog"))
 	l.host, l.postgres = r.postgresHost(root), root.get("postgresql")
 	r.checkPostgres(l.postgres, nil)
 	l.Bootstrap = r.bootstrap(root)
 	l.Tags, l.PublishedTags = r.tags(root.get("tags"))
-	l.Warnings = r.warnings
-	if r.err != nil {
-		return nil, r.err
-	}
-	return l, nil
+	return r.finish(l)
 }
 
 // LoadClient reads what a command-line client needs. Every section is optional,
 // and those that only an agent reads are not checked.
 func LoadClient(path string, environ []string) (*Local, error) {
-	root, err := readSources(path, environ)
+	var r reader
+	root, err := r.readSources(path, environ)
 	if err != nil {
 		return nil, err
 	}
-	for _, key := range strings.Fields("bootstrap postgresql watchdog tags") {
+	for _, key := range strings.Fields("bootstrap postgresql watchdog tags log") {
 		delete(root.fields, key)
 	}
-	var r reader
 	r.checkKeys(root, "")
 	l := r.common(root)
-	l.Warnings = r.warnings
-	if r.err != nil {
-		return nil, r.err
-	}
-	return l, nil
+	// Most commands call no member, and work without the files for doing so.
+	r.unreadable = new(reader)
+	l.Ctl = r.ctl(root)
+	l.Ctl.Unreadable = r.unreadable.err()
+	return r.finish(l)
 }
 
-// common reads what agents and clients both use.
+// common reads what agents and clients read alike.
 func (r *reader) common(root *node) *Local {
 	return &Local{
 		Name:      r.text(root.get("name"), ""),
 		Scope:     r.text(root.get("scope"), ""),
-		Namespace: cmp.Or(r.text(root.get("namespace"), ""), DefaultNamespace),
-		Log:       r.log(root.get("log")),
+		Namespace: r.text(root.get("namespace"), DefaultNamespace),
 		Etcd:      r.etcd(root.get("etcd3")),
-		Ctl:       r.ctl(root),
 	}
+}
+
+func (r *reader) finish(l *Local) (*Local, error) {
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	l.Warnings = r.warnings
+	return l, nil
 }
 
 // PostgreSQL cuts or rewrites any other application_name, and would then never
@@ -92,21 +91,11 @@ func (r *reader) memberName(root *node) string {
 	return name
 }
 
-func (r *reader) log(n *node) Log {
-	level := strings.ToUpper(r.text(n.get("level"), "INFO"))
-	level = cmp.Or(map[string]string{"WARNING": "WARN", "CRITICAL": "ERROR", "FATAL": "ERROR"}[level], level)
-	if !listed("TRACE DEBUG INFO WARN ERROR", level) {
-		r.fail(n.get("level"), "%q is not a log level; use DEBUG, INFO, WARNING or ERROR", level)
-	}
-	format := strings.ToLower(r.text(n.get("type"), "plain"))
-	if !listed("plain json", format) {
-		r.fail(n.get("type"), "%q is not a log type; use plain or json", format)
-	}
-	return Log{Level: level, JSON: format == "json"}
-}
-
 func (r *reader) watchdog(n *node) Watchdog {
 	w := Watchdog{Device: r.text(n.get("device"), "/dev/watchdog"), SafetyMargin: r.integer(n.get("safety_margin"), 5)}
+	if w.SafetyMargin < -1 {
+		r.fail(n.get("safety_margin"), "cannot be below -1; write a number of seconds, or -1 for half of ttl")
+	}
 	if on, isBool := parseBool(r.text(n.get("mode"), "")); isBool {
 		w.On = on
 		return w
@@ -121,9 +110,9 @@ func (r *reader) bootstrap(root *node) *Bootstrap {
 		return nil
 	}
 	seed := map[string]any{}
-	if dcs := n.get("dcs"); dcs != nil {
+	if dcs := r.section(n.get("dcs")); dcs != nil {
 		r.settings(dcs)
-		seed, _ = dcs.plain().(map[string]any) // checkKeys has seen that it is a map
+		seed, _ = dcs.plain().(map[string]any) // it is a map
 	}
 	if seed["synchronous_mode"] == nil {
 		seed["synchronous_mode"] = cluster.SyncQuorum
@@ -134,7 +123,7 @@ func (r *reader) bootstrap(root *node) *Bootstrap {
 	}
 	return &Bootstrap{
 		DCS:    encoded,
-		Initdb: r.options(n.get("initdb"), "pgdata", "nosync", "no-sync", "pwfile", "sync-only", "version"),
+		Initdb: r.options(n.get("initdb"), r.fail, "pgdata nosync no-sync pwfile sync-only version"),
 		HBA:    r.list(n.get("pg_hba")),
 		Method: r.bootstrapMethod(n),
 		After:  r.command(cmp.Or(n.get("post_bootstrap"), n.get("post_init"))),
@@ -161,6 +150,9 @@ func (r *reader) tags(n *node) (cluster.Tags, map[string]any) {
 			delete(published, key)
 		} else if n.get(key) != nil {
 			published[key] = value
+			if n.get(flag) != nil {
+				published[flag] = value <= 0
+			}
 		}
 	}
 	priority("nofailover", "failover_priority")

@@ -32,12 +32,6 @@ type Local struct {
 	postgres *node
 }
 
-// Log is the log section.
-type Log struct {
-	Level string
-	JSON  bool
-}
-
 // Etcd says how to reach etcd.
 type Etcd struct {
 	// Endpoints are URLs.
@@ -75,6 +69,8 @@ type Ctl struct {
 	Auth Credential
 	// TLS is for https addresses; nil for the defaults. It reads renewed files by itself.
 	TLS *tls.Config
+	// Unreadable names the files that a client had to do without. It explains a call that a member refuses.
+	Unreadable error
 }
 
 // Watchdog is the watchdog section.

@@ -67,17 +67,21 @@ func (n *node) place() string {
 	if n.path == "" {
 		return n.source
 	}
-	return n.source + ": " + n.path
+	// `{password:secret}`, with no space, makes the password part of a key.
+	return n.source + ": " + runOnKey.ReplaceAllString(n.path, "$1...")
 }
 
-// plain returns n as encoding/json takes it, without the keys that have no value.
-func (n *node) plain() any {
-	return n.export(func(section *node) []string {
-		if strings.HasSuffix(section.path, "slots") {
-			return section.allKeys() // a slot may be just a name
-		}
-		return section.keys()
-	})
+var runOnKey = regexp.MustCompile(`(?is)((?:password|auth)[:= ]).*`)
+
+// plain returns n as encoding/json takes it.
+func (n *node) plain() any { return n.export((*node).meantKeys) }
+
+// meantKeys leaves out the keys that have no value, except that a slot may be just a name.
+func (n *node) meantKeys() []string {
+	if strings.HasSuffix(n.path, "slots") {
+		return n.allKeys()
+	}
+	return n.keys()
 }
 
 // export returns n as maps, slices and scalars, with the keys that choose picks.
@@ -118,6 +122,8 @@ type builder struct {
 	// lines says whether line numbers mean anything to the user.
 	lines  bool
 	values int
+	// repeats say where a key was given again. The last one counts, as in Patroni.
+	repeats []string
 }
 
 func (b *builder) newNode(line int, path string, depth int) (*node, error) {
@@ -175,6 +181,9 @@ func (b *builder) fromYAML(y *yaml.Node, line int, path string, depth int) (*nod
 	if err != nil {
 		return nil, err
 	}
+	if strings.HasPrefix(y.Tag, "!") && !strings.HasPrefix(y.Tag, "!!") {
+		return nil, fmt.Errorf("%s: YAML takes a leading ! for a tag; put the value in quotes", n.place())
+	}
 	switch y.Kind {
 	case yaml.AliasNode:
 		return b.fromYAML(y.Alias, line, path, depth+1)
@@ -210,7 +219,8 @@ func (b *builder) fillMap(n *node, y *yaml.Node, depth int) error {
 		case key.Kind != yaml.ScalarNode:
 			return fmt.Errorf("%s: a key must be a plain word; look for a template's {{ }} that was not filled in", value.source)
 		case n.fields[key.Value] != nil:
-			return fmt.Errorf("%s: already set at %s; keep one of the two", value.place(), n.fields[key.Value].source)
+			b.repeats = append(b.repeats, fmt.Sprintf("%s: replaces what was set at %s; keep one of the two", value.place(), n.fields[key.Value].source))
+			fallthrough
 		default:
 			n.fields[key.Value] = value
 		}
@@ -228,6 +238,7 @@ func (b *builder) fillMap(n *node, y *yaml.Node, depth int) error {
 var (
 	yamlBool    = regexp.MustCompile(`^(?:(yes|Yes|YES|true|True|TRUE|on|On|ON)|no|No|NO|false|False|FALSE|off|Off|OFF)$`)
 	yamlInteger = regexp.MustCompile(`^[-+]?(?:[0-9][0-9_]*|0x[0-9a-fA-F_]+|0b[01_]+)$`)
+	yamlBase60  = regexp.MustCompile(`^[1-9][0-9]{0,8}(?::[0-5]?[0-9]){1,4}$`)
 	yamlFloat   = regexp.MustCompile(`^[-+]?(?:[0-9][0-9_]*\.[0-9_]*|\.[0-9]+)(?:[eE][-+][0-9]+)?$`)
 )
 
@@ -245,6 +256,14 @@ func resolve(y *yaml.Node) any {
 	digits := strings.ReplaceAll(y.Value, "_", "")
 	if i, err := strconv.ParseInt(digits, 0, 64); err == nil && yamlInteger.MatchString(y.Value) {
 		return json.Number(strconv.FormatInt(i, 10))
+	}
+	if yamlBase60.MatchString(digits) {
+		total := 0
+		for place := range strings.SplitSeq(digits, ":") {
+			i, _ := strconv.Atoi(place) // the pattern admits only digits
+			total = total*60 + i
+		}
+		return json.Number(strconv.Itoa(total))
 	}
 	if f, err := strconv.ParseFloat(digits, 64); err == nil && yamlFloat.MatchString(y.Value) {
 		return json.Number(strconv.FormatFloat(f, 'f', -1, 64))

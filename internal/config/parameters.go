@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"regexp"
 	"strconv"
@@ -23,13 +22,12 @@ func (r *reader) allParameters(p *PostgreSQL, local, shared *node) {
 	take := func(parameters map[string]*node, isLocal bool) {
 		for _, name := range (&node{fields: parameters}).keys() {
 			n := parameters[name]
-			_, wide := clusterWide[name]
 			switch {
-			case wide || listed("wal_keep_size wal_keep_segments", name):
+			case IsClusterWide(name):
 				if isLocal {
 					r.warn(n, "has no effect in the local configuration; it belongs in the dynamic one")
 				}
-			case managed(name):
+			case IsDerived(name):
 				r.warn(n, "ignored, because pgbaton sets it")
 			case listed(recoveryParameters, name):
 				recovery[name] = r.setting(n)
@@ -42,18 +40,23 @@ func (r *reader) allParameters(p *PostgreSQL, local, shared *node) {
 	take(r.parameters(local.get("parameters")), true)
 	p.Recovery = map[string]string{}
 	for name, n := range r.parameters(get("recovery_conf")) {
-		if !managed(name) {
+		if !IsDerived(name) {
 			p.Recovery[name] = r.setting(n)
 		}
 	}
-	maps.Copy(p.Recovery, recovery)
+	if len(recovery) > 0 {
+		if len(p.Recovery) > 0 {
+			r.warn(get("recovery_conf"), "ignored, because parameters has recovery settings too; keep them all in one of the two")
+		}
+		p.Recovery = recovery
+	}
 
 	p.byRole = map[cluster.Role]roleSettings{}
 	for _, role := range []cluster.Role{cluster.RolePrimary, cluster.RoleReplica, cluster.RoleStandbyLeader} {
 		suffix := "_" + string(role)
 		own := roleSettings{parameters: map[string]string{}, hba: r.rules(get("pg_hba" + suffix)), ident: r.rules(get("pg_ident" + suffix))}
 		for name, n := range r.parameters(get("parameters" + suffix)) {
-			if _, wide := clusterWide[name]; wide || managed(name) || listed(recoveryParameters, name) {
+			if IsClusterWide(name) || IsDerived(name) || listed(recoveryParameters, name) {
 				r.discard(n, "cannot differ by role")
 			} else {
 				own.parameters[name] = r.setting(n)
@@ -65,8 +68,14 @@ func (r *reader) allParameters(p *PostgreSQL, local, shared *node) {
 
 const recoveryParameters = "restore_command archive_cleanup_command recovery_end_command recovery_min_apply_delay promote_trigger_file"
 
-// managed reports whether a parameter is derived from other settings or from the cluster's state.
-func managed(name string) bool {
+// IsClusterWide reports whether a parameter counts only in the dynamic configuration.
+func IsClusterWide(name string) bool {
+	_, wide := clusterWide[name]
+	return wide || listed("wal_keep_size wal_keep_segments", name)
+}
+
+// IsDerived reports whether a parameter follows from other settings or from the cluster's state.
+func IsDerived(name string) bool {
 	return strings.HasPrefix(name, "recovery_target") ||
 		listed("listen_addresses port cluster_name primary_conninfo primary_slot_name standby_mode", name)
 }

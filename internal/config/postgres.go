@@ -24,6 +24,9 @@ func (l *Local) PostgreSQL(d *Dynamic) PostgreSQL {
 	l.protectLogicalSlots(&p, d)
 	if l.Settings(d).Mode != cluster.SyncOff {
 		delete(p.Parameters, "synchronous_standby_names")
+		for _, own := range p.byRole {
+			delete(own.parameters, "synchronous_standby_names")
+		}
 	}
 	return p
 }
@@ -118,7 +121,7 @@ func (r *reader) postgres(p PostgreSQL, local, dynamic *node) PostgreSQL {
 	}
 	p.BinNames = map[string]string{}
 	for _, program := range r.section(get("bin_name")).keys() {
-		p.BinNames[program] = r.text(get("bin_name").get(program), "")
+		p.BinNames[program] = r.text(get("bin_name").get(program), program)
 	}
 	p.BaseName, p.CustomConf = cmp.Or(r.text(get("config_base_name"), ""), "postgresql"), r.text(get("custom_conf"), "")
 	if p.BaseName != filepath.Base(p.BaseName) {
@@ -136,10 +139,9 @@ func (r *reader) postgres(p PostgreSQL, local, dynamic *node) PostgreSQL {
 	}
 	p.UseUnixSocket = r.boolean(get("use_unix_socket"), false)
 	p.HBA, p.Ident = r.rules(get("pg_hba")), r.rules(get("pg_ident"))
-	p.BasebackupArgs = r.options(get("basebackup"),
-		strings.Fields("pgdata format wal-method xlog-method gzip version dbname host port username password no-sync")...)
-	p.RewindArgs = r.options(get("rewind"),
-		strings.Fields("target-pgdata source-pgdata source-server write-recovery-conf dry-run version help")...)
+	p.BasebackupArgs = r.options(get("basebackup"), r.discard,
+		"pgdata format wal-method xlog-method gzip version dbname host port username password no-sync")
+	p.RewindArgs = r.options(get("rewind"), r.discard, "target-pgdata source-pgdata source-server write-recovery-conf dry-run version help")
 	p.RemoveOnRewindFailure = r.boolean(get("remove_data_directory_on_rewind_failure"), false)
 	p.RemoveOnDivergedTimelines = r.boolean(get("remove_data_directory_on_diverged_timelines"), false)
 
@@ -154,6 +156,7 @@ func (r *reader) rules(n *node) []string {
 		if line = strings.TrimRight(line, "\r\n"); strings.ContainsAny(line, "\r\n") || strings.HasSuffix(line, `\`) {
 			r.fail(n, "entry %d is not one whole line; give each line as an entry of its own", i+1)
 		}
+		lines[i] = line
 	}
 	if len(lines) == 0 {
 		return nil

@@ -1,7 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"net"
@@ -12,20 +14,29 @@ import (
 	"time"
 )
 
-// A reader turns nodes into typed values. It keeps the first error and carries
-// on, so that the code for a section reads as a list of its keys.
+// A reader turns nodes into typed values. It notes each error and carries on,
+// so that the code for a section reads as a list of its keys.
 type reader struct {
-	err      error
+	errs []error
+	// faulty are the values that have an error; a second would only follow from the first.
+	faulty   []*node
 	warnings []string
 	// mistakes are the warnings that would be errors, were the value not in use already.
 	mistakes []string
 	// lenient makes a misspelt key a warning.
 	lenient bool
+	// unreadable, if set, takes the errors about files that cannot be read.
+	unreadable *reader
 }
 
+const maxErrors = 20
+
+func (r *reader) err() error { return errors.Join(r.errs...) }
+
 func (r *reader) fail(n *node, format string, args ...any) {
-	if r.err == nil {
-		r.err = fmt.Errorf("%s: %s", n.place(), fmt.Sprintf(format, args...))
+	if len(r.errs) < maxErrors && (n.path == "" || !slices.Contains(r.faulty, n)) {
+		r.faulty = append(r.faulty, n)
+		r.errs = append(r.errs, fmt.Errorf("%s: %s", n.place(), fmt.Sprintf(format, args...)))
 	}
 }
 
@@ -173,14 +184,28 @@ func (r *reader) size(n *node, fallback uint64) uint64 {
 // choice reads one of some words, in any case. The first is the default.
 func (r *reader) choice(n *node, words ...string) string {
 	text := r.text(n, words[0])
-	at := slices.IndexFunc(words, func(word string) bool { return strings.EqualFold(word, text) })
+	at := slices.IndexFunc(words, func(word string) bool { return strings.EqualFold(word, strings.TrimSpace(text)) })
 	if at < 0 {
-		r.fail(n, "%q is not one of: %s", text, strings.Join(words, ", "))
+		r.fail(n, "%q is not one of: %s", text, strings.TrimPrefix(strings.Join(words, ", "), ", "))
 	}
 	return words[max(at, 0)]
 }
 
-// password reads a section's password, or the first line of its password_file.
+// file reads the file that n names.
+func (r *reader) file(n *node) (content []byte, ok bool) {
+	path := r.text(n, "")
+	if strings.Contains(path, "\n") || strings.Contains(path, "-----BEGIN") {
+		r.fail(n, "must be the path of a file, not its contents")
+		return nil, false
+	}
+	content, err := readFile(path)
+	if err != nil {
+		cmp.Or(r.unreadable, r).fail(n, "%v; name a file that this user can read", err)
+	}
+	return content, err == nil
+}
+
+// password reads a section's password, or the line in its password_file.
 func (r *reader) password(section *node) string {
 	file := section.get("password_file")
 	if file == nil {
@@ -189,11 +214,9 @@ func (r *reader) password(section *node) string {
 	if section.get("password") != nil {
 		r.fail(file, "is set beside password; remove one of the two")
 	}
-	content, err := readFile(r.text(file, ""))
+	content, ok := r.file(file)
 	password := strings.TrimRight(strings.TrimPrefix(string(content), "\ufeff"), "\r\n")
-	if err != nil {
-		r.fail(file, "%v; name a file that this user can read", err)
-	} else if password == "" || strings.ContainsAny(password, "\r\n\x00") {
+	if ok && (password == "" || strings.ContainsAny(password, "\r\n\x00")) {
 		r.fail(file, "%s must hold the password, on one line, in UTF-8", file.text)
 	}
 	return password
@@ -219,20 +242,25 @@ func (r *reader) list(n *node) []string {
 var optionName = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9-]*$`)
 
 // options turns a map, or a list of flags and one-key maps, into long options.
-func (r *reader) options(n *node, reserved ...string) []string {
+// It leaves out, and passes to refuse, those that cannot be given.
+func (r *reader) options(n *node, refuse func(*node, string, ...any), reserved string) []string {
 	if n == nil {
 		return nil
 	}
 	var args []string
 	add := func(at *node, option string) {
-		name, _, _ := strings.Cut(option, "=")
+		name, value, _ := strings.Cut(option, "=")
+		switch {
+		case !optionName.MatchString(name):
+			refuse(at, "not an option's name; write the long name without dashes in front")
 		// The programs take any unambiguous prefix of an option's name.
-		if slices.ContainsFunc(reserved, func(full string) bool { return strings.HasPrefix(full, name) }) {
-			r.fail(at, "the option %q is pgbaton's to choose; remove it", name)
-		} else if !optionName.MatchString(name) {
-			r.fail(at, "%q is not an option's name; write the long name without dashes in front", name)
+		case slices.ContainsFunc(strings.Fields(reserved), func(full string) bool { return strings.HasPrefix(full, name) }):
+			refuse(at, "the option %q is pgbaton's to choose; remove it", name)
+		case name == "compress" && !strings.HasPrefix(value, "server-"):
+			refuse(at, "only the server can compress a copy; write a method such as server-gzip")
+		default:
+			args = append(args, "--"+option)
 		}
-		args = append(args, "--"+option)
 	}
 	items := n.items
 	if items == nil {
@@ -243,7 +271,12 @@ func (r *reader) options(n *node, reserved ...string) []string {
 			add(item, r.text(item, ""))
 		}
 		for _, key := range item.keys() {
-			add(item.get(key), key+"="+r.text(item.get(key), ""))
+			value := item.get(key)
+			if on, isFlag := value.scalar.(bool); !isFlag {
+				add(value, key+"="+r.text(value, ""))
+			} else if on {
+				add(value, key)
+			}
 		}
 	}
 	return args

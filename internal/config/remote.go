@@ -23,6 +23,9 @@ func (r *reader) remote(n *node) cluster.Remote {
 	}
 	for i := range hosts {
 		address := "[" + strings.Trim(hosts[i], " []") + "]:" + strings.TrimSpace(ports[i%len(ports)])
+		if strings.HasPrefix(address, "[]") {
+			r.fail(n, "has an empty host; remove the spare comma")
+		}
 		hosts[i] = hostPort(r.address(n, address, 0))
 	}
 	target := url.URL{Scheme: "postgres", Host: strings.Join(hosts, ","), Path: "/postgres"}

@@ -36,7 +36,9 @@ func (r *reader) allowlist(n *node) []string {
 		return nil
 	}
 	entries := r.hosts(n)
-	for _, entry := range entries {
+	for i, entry := range entries {
+		entry = strings.Trim(entry, "[] ")
+		entries[i] = entry
 		_, addressErr := netip.ParseAddr(entry)
 		if _, err := netip.ParsePrefix(entry); err != nil && addressErr != nil && !hostName.MatchString(entry) {
 			r.fail(n, "%q is not a host name, an address or a block such as 10.0.0.0/24", entry)
@@ -60,7 +62,7 @@ func (r *reader) ctl(root *node) Ctl {
 		Auth: r.credential(n),
 		TLS:  r.clientTLS(cmp.Or(n.get("cacert"), rest.get("cafile")), n.get("certfile"), n.get("keyfile"), n.get("keyfile_password")),
 	}
-	if ctl.Auth == (Credential{}) {
+	if len(n.get("authentication").keys()) == 0 && n.get("auth") == nil {
 		ctl.Auth = r.credential(rest)
 	}
 	ctl.TLS.InsecureSkipVerify = r.boolean(n.get("insecure"), false)
@@ -75,8 +77,11 @@ func (r *reader) credential(section *node) Credential {
 	} else if at = section.get("auth"); at != nil {
 		c.Username, c.Password, _ = strings.Cut(r.text(at, ""), ":")
 	}
-	if at != nil && (c.Username == "" || c.Password == "" || strings.Contains(c.Username, ":")) {
+	if at != nil && (c.Username == "" || c.Password == "" && at.get("password_file") == nil || strings.Contains(c.Username, ":")) {
 		r.fail(at, "needs a username with no colon and a password; give both, or remove it to use the cluster secret")
+	}
+	if c.Password == "" {
+		return Credential{}
 	}
 	return c
 }

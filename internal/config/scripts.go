@@ -23,7 +23,9 @@ func (r *reader) command(n *node) Command {
 func (r *reader) callbacks(n *node) map[string]Command {
 	callbacks := map[string]Command{}
 	for _, action := range r.section(n).keys() {
-		callbacks[action] = r.command(n.get(action))
+		if listed(callbackKeys, action) {
+			callbacks[action] = r.command(n.get(action))
+		}
 	}
 	return callbacks
 }
@@ -44,6 +46,10 @@ func (r *reader) method(name string, n *node, withheld ...string) Method {
 	}
 	for _, key := range n.keys() {
 		if key == "command" || slices.Contains(withheld, key) {
+			continue
+		}
+		if n.get(key).scalar == nil {
+			r.discard(n.get(key), "a list or a section cannot be passed to a command; give a single value")
 			continue
 		}
 		value := r.text(n.get(key), "")
@@ -83,7 +89,7 @@ func (r *reader) bootstrapMethod(bootstrap *node) Method {
 	m := r.method(name, n, "no_params", "recovery_conf", "keep_existing_recovery_conf")
 	m.KeepRecovery, m.Recovery = r.boolean(n.get("keep_existing_recovery_conf"), false), map[string]string{}
 	for name, value := range r.parameters(n.get("recovery_conf")) {
-		m.Recovery[strings.ToLower(name)] = r.setting(value)
+		m.Recovery[name] = r.setting(value)
 	}
 	return m
 }

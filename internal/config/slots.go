@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"strings"
 )
+
+const slotTypes = "physical logical"
 
 var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
 
@@ -17,7 +20,7 @@ func (r *reader) slotName(at *node, name string) string {
 
 func (r *reader) slot(n *node) Slot {
 	return Slot{
-		Name: r.text(n.get("name"), ""), Type: r.choice(n.get("type"), "", "physical", "logical"),
+		Name: r.text(n.get("name"), ""), Type: strings.ToLower(r.text(n.get("type"), "")),
 		Database: r.text(n.get("database"), ""), Plugin: r.text(n.get("plugin"), ""),
 	}
 }
@@ -44,6 +47,8 @@ func (r *reader) permanentSlots(dynamic *node) []Slot {
 		switch wantedIn := r.choice(n.get("cluster_type"), "", "primary", "standby"); {
 		case !slotName.MatchString(name):
 			r.discard(section.fields[name], "cannot name a slot; use 1 to 63 lower-case letters, digits and underscores")
+		case !listed(slotTypes, slot.Type):
+			r.discard(n.get("type"), "%q is not a type of slot; use physical or logical", slot.Type)
 		case slot.Type == "logical" && (slot.Database == "" || slot.Plugin == ""):
 			r.discard(n, "a logical slot needs both database and plugin")
 		case cmp.Or(wantedIn, kind) == kind && (slot.Type == "physical" || kind == "primary"):
@@ -62,8 +67,13 @@ func (r *reader) ignoredSlots(n *node) []Slot {
 	}
 	var slots []Slot
 	for _, item := range n.items {
-		if !item.null() {
-			slots = append(slots, r.slot(r.section(item)))
+		if item.null() {
+			continue
+		}
+		if slot := r.slot(r.section(item)); slot.Type == "" || listed(slotTypes, slot.Type) {
+			slots = append(slots, slot)
+		} else {
+			r.discard(item.get("type"), "%q is not a type of slot; use physical or logical", slot.Type)
 		}
 	}
 	return slots

@@ -1,9 +1,8 @@
 // Package logging makes loggers that never block their caller: a stuck log
-// pipe must not delay a failover.
+// pipe or disk must not delay a failover.
 package logging
 
 import (
-	"bytes"
 	"io"
 	"os"
 	"sync"
@@ -15,75 +14,63 @@ import (
 	"github.com/pgbaton/pgbaton/internal/config"
 )
 
-const (
-	queueLines   = 1000
-	flushTimeout = time.Second
-)
+const flushTimeout = time.Second
 
-var stderr = sync.OnceValue(func() *queue { return newQueue(os.Stderr) })
+var process = sync.OnceValue(func() *sink { return newSink(os.Stderr) })
 
-// New returns a logger that writes to standard error through a bounded queue.
-func New(settings config.Log) hclog.Logger { return stderr().logger(settings) }
+// New returns the process's logger, which writes through a bounded queue.
+func New(settings config.Log) hclog.Logger {
+	Reconfigure(settings)
+	return process().logger
+}
+
+// Reconfigure applies new settings to the logger that New returned, and opens its file afresh.
+func Reconfigure(settings config.Log) { process().configure(settings) }
 
 // Flush waits for queued lines to be written, but not for long.
-func Flush() { stderr().flush(flushTimeout) }
+func Flush() { process().queue.flush(flushTimeout) }
 
-// An entry is a line to write, or a request to hear when earlier ones are written.
-type entry struct {
-	line    []byte
-	flushed chan struct{}
+// A sink picks and formats the lines of a logger and of all that derive from it.
+type sink struct {
+	logger   hclog.InterceptLogger
+	settings atomic.Pointer[config.Log]
+	queue    *queue
 }
 
-type queue struct {
-	entries chan entry
-	dropped atomic.Int64
-	json    atomic.Bool
+func newSink(stderr io.Writer) *sink {
+	s := &sink{queue: newQueue(stderr)}
+	s.logger = hclog.NewInterceptLogger(&hclog.LoggerOptions{
+		Output: io.Discard, Exclude: func(hclog.Level, string, ...any) bool { return true },
+	})
+	s.configure(config.Log{})
+	s.logger.RegisterSink(s)
+	return s
 }
 
-func newQueue(out io.Writer) *queue {
-	q := &queue{entries: make(chan entry, queueLines)}
-	go func() {
-		for e := range q.entries {
-			if e.flushed != nil {
-				close(e.flushed)
-				continue
-			}
-			_, _ = out.Write(e.line) // there is nowhere to report a failure
-			if dropped := q.dropped.Swap(0); dropped > 0 {
-				hclog.New(&hclog.LoggerOptions{Output: out, JSONFormat: q.json.Load()}).
-					Warn("log lines were dropped because the log was not being read", "count", dropped)
-			}
-		}
-	}()
-	return q
-}
-
-func (q *queue) logger(settings config.Log) hclog.Logger {
-	q.json.Store(settings.JSON)
-	return hclog.New(&hclog.LoggerOptions{Output: q, Level: hclog.LevelFromString(settings.Level), JSONFormat: settings.JSON})
-}
-
-func (q *queue) Write(line []byte) (int, error) {
-	select {
-	case q.entries <- entry{line: bytes.Clone(line)}:
-	default:
-		q.dropped.Add(1)
+func (s *sink) configure(settings config.Log) {
+	lowest := parseLevel(settings.Level)
+	for _, level := range settings.Loggers {
+		lowest = min(lowest, parseLevel(level))
 	}
-	return len(line), nil
+	s.settings.Store(&settings)
+	s.logger.SetLevel(lowest)
 }
 
-func (q *queue) flush(timeout time.Duration) {
-	flushed, expired := make(chan struct{}), time.After(timeout)
-	select {
-	case q.entries <- entry{flushed: flushed}:
-	case <-expired:
+// Accept implements hclog.SinkAdapter.
+func (s *sink) Accept(name string, level hclog.Level, message string, args ...any) {
+	if level < s.logger.GetLevel() {
 		return
 	}
-	select {
-	case <-flushed:
-	case <-expired:
+	settings := s.settings.Load()
+	r := record{time: time.Now(), level: level, name: name, message: message, args: args, caller: caller()}
+	if level >= threshold(settings, r.module()) {
+		s.queue.add(entry{line: r.format(settings), settings: settings})
 	}
 }
 
-// Reconfigure applies new settings to the logger that New returned.
-func Reconfigure(config.Log) {}
+func parseLevel(name string) hclog.Level {
+	if level := hclog.LevelFromString(name); level != hclog.NoLevel {
+		return level
+	}
+	return hclog.Info
+}
