@@ -8,13 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgbaton/pgbaton/ha/agent"
 	"github.com/pgbaton/pgbaton/internal/demo"
 	"github.com/pgbaton/pgbaton/internal/guard"
 	"github.com/pgbaton/pgbaton/internal/version"
 )
 
 func main() {
+	var task task
 	root := &cobra.Command{
 		Use:   "pgbaton [CONFIG]",
 		Short: "Run PostgreSQL as one member of a cluster that fails over by itself",
@@ -24,8 +24,9 @@ func main() {
 		Version:           version.String(),
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
-		RunE:              func(_ *cobra.Command, args []string) error { return agent.Main(append(args, "")[0]) },
+		RunE:              task.run,
 	}
+	task.addFlags(root)
 	root.AddCommand(demoCommand(), &cobra.Command{
 		Use:                guard.Command,
 		Hidden:             true,
