@@ -1,28 +1,21 @@
-// Package cli is pgbatonctl. It reads etcd, and changes things only by asking
-// a member.
+// Package cli is pgbatonctl. It reads etcd, and changes things by asking a
+// member. It writes to etcd only to remove a cluster, or when no member answers.
 package cli
 
 import (
 	"bufio"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
-	"github.com/pgbaton/pgbaton/api"
-	"github.com/pgbaton/pgbaton/dcs"
 	"github.com/pgbaton/pgbaton/internal/config"
 )
-
-const readTimeout = 5 * time.Second
 
 // A Terminal is where commands read answers and write.
 type Terminal struct {
@@ -31,47 +24,81 @@ type Terminal struct {
 }
 
 type app struct {
-	answers *bufio.Scanner
-	out     io.Writer
+	Terminal
+	answers *bufio.Reader
 
 	configFile, dcsURL string
 	insecure           bool
-	local              *config.Local
+	// force skips every question that has a safe answer.
+	force bool
+	local *config.Local
+	// wellFormed is set once the flags and arguments have been checked.
+	wellFormed bool
 }
 
 // Run runs a command line and returns its exit code: 1 for a failure, 2 for bad usage.
 func Run(ctx context.Context, args []string, terminal Terminal) int {
-	a := &app{answers: bufio.NewScanner(terminal.In), out: terminal.Out}
-	wellFormed := false
+	a := &app{Terminal: terminal, answers: bufio.NewReader(terminal.In)}
+	root := a.rootCommand()
+	root.SetArgs(args)
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	a.complain(err)
+	if a.wellFormed {
+		return 1
+	}
+	root.PrintErrf("Try '%s --help'.\n", command.CommandPath())
+	return 2
+}
+
+func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "pgbatonctl",
 		Short:         "Show and steer pgbaton clusters",
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		// Cobra has checked the flags and arguments by now.
-		PersistentPreRun: func(*cobra.Command, []string) { wellFormed = true },
+		// So -c and -d can mean one thing before "query", and another after it.
+		TraverseChildren: true,
+		Args:             cobra.NoArgs,
+		RunE:             func(command *cobra.Command, _ []string) error { return command.Help() },
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
+			if command.Flags().Changed("group") {
+				return errors.New("--group is for Citus, which pgbaton does not support; leave it out")
+			}
+			err := command.ValidateFlagGroups()
+			a.wellFormed = err == nil
+			return err
+		},
 	}
+	a.addSourceFlags(root.PersistentFlags().StringVarP, "c", "d")
 	flags := root.PersistentFlags()
-	flags.StringVarP(&a.configFile, "config-file", "c", os.Getenv("PATRONICTL_CONFIG_FILE"), "configuration `file`; a member's own will do")
-	flags.StringVarP(&a.dcsURL, "dcs-url", "d", "", "etcd to use, as etcd3://host:port/namespace (default $DCS_URL)")
 	flags.StringVar(&a.dcsURL, "dcs", "", "same as --dcs-url")
 	flags.BoolVarP(&a.insecure, "insecure", "k", false, "do not verify members' TLS certificates")
-	root.AddCommand(a.listCommand(), a.switchoverCommand(), a.versionCommand())
-	root.SetArgs(args)
-	root.SetOut(terminal.Out)
-	root.SetErr(terminal.Err)
-
-	command, err := root.ExecuteContextC(ctx)
-	switch {
-	case err == nil:
-		return 0
-	case wellFormed:
-		root.PrintErrf("Error: %v\n", err)
-		return 1
-	default:
-		root.PrintErrf("Error: %v\nTry '%s --help'.\n", err, command.CommandPath())
-		return 2
+	flags.Int("group", 0, "")
+	flags.Lookup("group").Hidden = true
+	root.AddCommand(
+		a.listCommand(), a.topologyCommand(), a.historyCommand(), a.explainCommand(), a.dsnCommand(), a.queryCommand(),
+		a.switchoverCommand(), a.failoverCommand(), a.restartCommand(), a.reloadCommand(), a.reinitCommand(), a.flushCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.showConfigCommand(), a.editConfigCommand(),
+		a.demoteClusterCommand(), a.promoteClusterCommand(), a.removeCommand(), a.versionCommand(),
+	)
+	for _, command := range root.Commands() {
+		a.addCompletions(command)
 	}
+	root.SetOut(a.Out)
+	root.SetErr(a.Err)
+	return root
+}
+
+func (a *app) addSourceFlags(add func(to *string, name, short, preset, usage string), configShort, dcsShort string) {
+	add(&a.configFile, "config-file", configShort, os.Getenv("PATRONICTL_CONFIG_FILE"), "configuration `file`; a member's own will do")
+	add(&a.dcsURL, "dcs-url", dcsShort, "", "etcd to use, as etcd3://host:port/namespace (default $DCS_URL)")
+}
+
+func (a *app) addForceFlag(command *cobra.Command) {
+	command.Flags().BoolVar(&a.force, "force", false, "ask no questions")
 }
 
 func (a *app) loadConfig() (err error) {
@@ -84,6 +111,9 @@ func (a *app) loadConfig() (err error) {
 	}
 	if a.local, err = config.LoadClient(path, os.Environ()); err != nil {
 		return err
+	}
+	if a.insecure {
+		a.local.Ctl.TLS.InsecureSkipVerify = true
 	}
 	if a.dcsURL == "" {
 		a.dcsURL = os.Getenv("DCS_URL")
@@ -109,51 +139,30 @@ func (a *app) scopes(named []string) ([]string, error) {
 	if err := a.loadConfig(); err != nil {
 		return nil, err
 	}
-	if len(named) > 0 {
-		return named, nil
-	}
-	if a.local.Scope == "" {
+	if len(named) == 0 && a.local.Scope == "" {
 		return nil, errors.New("no cluster is named; give its name as an argument, or set scope in the configuration")
 	}
-	return []string{a.local.Scope}, nil
-}
-
-func (a *app) read(ctx context.Context, scope string) (*dcs.Snapshot, error) {
-	store, err := dcs.Open(dcs.Options{Etcd: a.local.Etcd, Namespace: a.local.Namespace, Scope: scope, Log: hclog.NewNullLogger()})
-	if err != nil {
-		return nil, err
+	if len(named) == 0 {
+		return []string{a.local.Scope}, nil
 	}
-	defer store.Close()
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	snapshot, err := store.Read(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read cluster %q from etcd at %s: %w", scope, strings.Join(a.local.Etcd.Endpoints, ", "), err)
-	}
-	return snapshot, nil
-}
-
-func (a *app) client(apiURL, secret string) api.Client {
-	client := api.Client{URL: apiURL, TLS: &tls.Config{InsecureSkipVerify: a.insecure}}
-	for _, credential := range []config.Credential{a.local.Ctl.Auth, a.local.REST.Auth, api.SecretCredential(secret)} {
-		if credential != (config.Credential{}) {
-			client.Credential = credential
-			break
+	for _, scope := range named {
+		// A name such as "." would stand for the keys of every cluster.
+		if !filepath.IsLocal(scope) || filepath.Clean(scope) == "." {
+			return nil, fmt.Errorf("%q is not the name of a cluster; give its scope", scope)
 		}
 	}
-	return client
+	return named, nil
 }
 
-func (a *app) printf(format string, args ...any) { _, _ = fmt.Fprintf(a.out, format, args...) }
+func (a *app) print(text string) { _, _ = io.WriteString(a.Out, text) }
 
-// ask returns the user's answer, or preset for an empty line.
-func (a *app) ask(question, preset string) (string, error) {
-	a.printf("%s: ", question)
-	if !a.answers.Scan() {
-		return "", errors.New("no answer was given; use --force to run without questions")
-	}
-	if answer := strings.TrimSpace(a.answers.Text()); answer != "" {
-		return answer, nil
-	}
-	return preset, nil
+// say prints one line, whatever text from the cluster is in it.
+func (a *app) say(format string, args ...any) { a.print(printable(fmt.Sprintf(format, args...)) + "\n") }
+
+func (a *app) warn(format string, args ...any) {
+	_, _ = fmt.Fprintln(a.Err, "Warning: "+printable(fmt.Sprintf(format, args...)))
+}
+
+func (a *app) complain(err error) {
+	_, _ = fmt.Fprintln(a.Err, "Error: "+strings.Join(printableLines(err.Error()), "\n"))
 }

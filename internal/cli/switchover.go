@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,102 +14,111 @@ import (
 
 func (a *app) switchoverCommand() *cobra.Command {
 	var request api.SwitchoverRequest
-	var force bool
 	command := &cobra.Command{
 		Use:   "switchover [CLUSTER]",
 		Short: "Hand the primary role to a standby",
 		Args:  cobra.MaximumNArgs(1),
-		RunE: func(command *cobra.Command, args []string) error {
-			scopes, err := a.scopes(args)
-			if err != nil {
-				return err
-			}
-			return a.switchover(command.Context(), scopes[0], request, force)
-		},
+		RunE:  a.onCluster(func(ctx context.Context, s *session, _ []string) error { return s.switchover(ctx, request) }),
 	}
 	flags := command.Flags()
 	flags.StringVar(&request.Leader, "leader", "", "the present leader; refuse if it is another")
 	flags.StringVar(&request.Leader, "primary", "", "same as --leader")
 	flags.StringVar(&request.Candidate, "candidate", "", "the member to promote (default: the best one)")
-	flags.StringVar(&request.ScheduledAt, "scheduled", "", `when; only "now" is supported`)
-	flags.BoolVar(&force, "force", false, "ask no questions")
+	flags.StringVar(&request.ScheduledAt, "scheduled", "", "when, as an ISO 8601 `time`")
+	a.addForceFlag(command)
 	return command
 }
 
-func (a *app) switchover(ctx context.Context, scope string, request api.SwitchoverRequest, force bool) error {
-	snapshot, err := a.read(ctx, scope)
+func (s *session) switchover(ctx context.Context, request api.SwitchoverRequest) error {
+	s.say("Current cluster topology")
+	s.showMembers()
+	leader, err := s.leader()
 	if err != nil {
 		return err
 	}
-	view := snapshot.View
-	a.printf("Current cluster topology\n%s", newListing(scope, view, false).pretty())
-	leader, found := view.Member(view.Leader)
-	if !found {
-		return fmt.Errorf("cluster %q has no leader to switch over from", scope)
+	if err := s.completeSwitchover(&request); err != nil {
+		return err
 	}
-	if !force {
-		if err := a.askSwitchover(&request, view); err != nil {
-			return err
-		}
+	outcome, err := s.askSwitchover(ctx, leader, request)
+	if neverReached(err) {
+		s.warn("%v; the request goes to etcd instead", err)
+		outcome, err = s.switchOverThroughEtcd(ctx, request)
 	}
-	request.Leader = cmp.Or(request.Leader, view.Leader)
-	if request.ScheduledAt == "now" {
-		request.ScheduledAt = ""
-	}
-	if refusal, refused := errors.AsType[*api.Error](request.Check(view)); refused {
-		return errors.New(refusal.Text)
-	}
-	if !force {
-		answer, err := a.ask(fmt.Sprintf("Are you sure you want to switchover cluster %s, demoting current leader %s? [y/N]",
-			scope, request.Leader), "n")
-		if err != nil {
-			return err
-		}
-		if !strings.EqualFold(answer, "y") && !strings.EqualFold(answer, "yes") {
-			return errors.New("switchover declined; nothing was changed")
-		}
-	}
-
-	callCtx, cancel := context.WithTimeout(ctx, api.SwitchoverPatience(view.Settings)+readTimeout)
-	defer cancel()
-	outcome, err := a.client(leader.APIURL, snapshot.Secret).Switchover(callCtx, request)
 	if err != nil {
 		return fmt.Errorf("asking %s to switch over: %w", leader.Name, err)
 	}
-	a.printf("%s %s\n", time.Now().Format("2006-01-02 15:04:05.00000"), printable(outcome))
-	// The switchover is done, so failing to show it must not fail the command.
-	if snapshot, err = a.read(ctx, scope); err != nil {
-		a.printf("%v\n", err)
-	} else {
-		a.printf("%s", newListing(scope, snapshot.View, false).pretty())
-	}
+	s.showOutcome(ctx, outcome)
 	return nil
 }
 
-// askSwitchover asks for what the flags left out, in patronictl's order, so
-// that scripts which pipe answers in keep working.
-func (a *app) askSwitchover(request *api.SwitchoverRequest, view *cluster.View) error {
-	var candidates []string
-	for _, member := range view.Members {
-		if member.Name != view.Leader {
-			candidates = append(candidates, member.Name)
+// completeSwitchover asks for what the flags left out, and for confirmation.
+func (s *session) completeSwitchover(request *api.SwitchoverRequest) (err error) {
+	if err := s.fill(&request.Leader, "Primary", s.View.Leader); err != nil {
+		return err
+	}
+	if err := s.fillCandidate(&request.Candidate); err != nil {
+		return err
+	}
+	if request.ScheduledAt, err = s.fillSchedule(request.ScheduledAt, "switchover"); err != nil {
+		return err
+	}
+	if refusal, refused := errors.AsType[*api.Error](request.Check(s.View)); refused {
+		return errors.New(refusal.Text)
+	}
+	if request.ScheduledAt != "" {
+		return s.confirm("Are you sure you want to schedule switchover of cluster %s at %s, demoting current leader %s?",
+			s.scope, request.ScheduledAt, request.Leader)
+	}
+	return s.confirm("Are you sure you want to switchover cluster %s, demoting current leader %s?", s.scope, request.Leader)
+}
+
+func (s *session) fillCandidate(name *string) error {
+	candidates := membersWhere(s.View, func(m *cluster.Member) bool {
+		return m.Name != s.View.Leader && cluster.ReadTags(m.Tags).FailoverPriority > 0
+	})
+	if len(candidates) == 0 {
+		return fmt.Errorf("cluster %q has no candidate: every other member is absent or tagged nofailover", s.scope)
+	}
+	return s.fill(name, "Candidate ("+joinNames(candidates)+")", "")
+}
+
+func (s *session) handoverContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, api.SwitchoverPatience(s.View.Settings)+askTimeout)
+}
+
+func (s *session) askSwitchover(ctx context.Context, leader *cluster.Member, request api.SwitchoverRequest) (string, error) {
+	ctx, cancel := s.handoverContext(ctx)
+	defer cancel()
+	return s.client(leader).Switchover(ctx, request)
+}
+
+// switchOverThroughEtcd leaves the request where a leader of either kind looks for one.
+func (s *session) switchOverThroughEtcd(ctx context.Context, request api.SwitchoverRequest) (_ string, err error) {
+	order := cluster.Handover{Leader: request.Leader, Candidate: request.Candidate}
+	if request.ScheduledAt != "" {
+		if order.At, err = time.Parse(isoTime, request.ScheduledAt); err != nil {
+			return "", err
 		}
 	}
-	for _, q := range []struct {
-		answer           *string
-		question, preset string
-	}{
-		{&request.Leader, "Primary", view.Leader},
-		{&request.Candidate, "Candidate (" + strings.Join(candidates, ", ") + ")", ""},
-		{&request.ScheduledAt, "When should the switchover take place", "now"},
-	} {
-		if *q.answer != "" {
-			continue
-		}
-		var err error
-		if *q.answer, err = a.ask(printable(q.question+" ["+q.preset+"]"), q.preset); err != nil {
-			return err
-		}
+	ctx, cancel := s.handoverContext(ctx)
+	defer cancel()
+	if order, err = s.store.RequestHandover(ctx, order); err != nil || !order.At.IsZero() {
+		return "Switchover scheduled", err
 	}
-	return nil
+	err = s.await(ctx, "the switchover", api.SwitchoverPatience(s.View.Settings), func() error {
+		switch leader, live := s.View.Member(s.View.Leader); {
+		case !live:
+			return notYet("the cluster has no leader")
+		case leader.Name != order.Leader && (isPrimary(leader.Role) || leader.Role == cluster.RoleStandbyLeader):
+			return nil
+		case leader.Name == order.Leader && s.View.Handover.Revision != order.Revision:
+			return errors.New("it has dropped the request; its log says why")
+		default:
+			return busyMember(leader.Name, leader.State, leader.Agent)
+		}
+	})
+	if err != nil {
+		_ = s.store.ClearHandover(ctx, order) // so that it is not carried out later, unwatched; it may be gone already
+	}
+	return fmt.Sprintf("Successfully switched over to %q", s.View.Leader), err
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/internal/version"
 )
 
@@ -16,51 +16,33 @@ func (a *app) versionCommand() *cobra.Command {
 		Use:   "version [CLUSTER [MEMBER...]]",
 		Short: "Show the version of pgbatonctl, and of a cluster's members",
 		RunE: func(command *cobra.Command, args []string) error {
-			a.printf("pgbatonctl version %s\n", version.String())
+			a.say("pgbatonctl version %s", version.String())
 			if len(args) == 0 {
 				return nil
 			}
-			return a.memberVersions(command.Context(), args[0], args[1:])
+			return a.onCluster(memberVersions)(command, args)
 		},
 	}
 }
 
-func (a *app) memberVersions(ctx context.Context, scope string, names []string) error {
-	if err := a.loadConfig(); err != nil {
-		return err
-	}
-	snapshot, err := a.read(ctx, scope)
+func memberVersions(ctx context.Context, s *session, named []string) error {
+	members, err := s.choose("any", named)
 	if err != nil {
 		return err
 	}
-	if len(names) == 0 {
-		for _, member := range snapshot.View.Members {
-			names = append(names, member.Name)
-		}
-	}
-	a.printf("\n")
+	s.print("\n")
 	var failures []error
-	for _, name := range names {
-		if versions, err := a.memberVersion(ctx, snapshot.View, name); err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", name, err))
+	for _, member := range members {
+		if status, err := s.status(ctx, member.Name); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", member.Name, err))
 		} else {
-			a.printf("%s\n", printable(name+": "+versions))
+			s.say("%s: %s", member.Name, describeVersions(status))
 		}
 	}
 	return errors.Join(failures...)
 }
 
-func (a *app) memberVersion(ctx context.Context, view *cluster.View, name string) (string, error) {
-	member, found := view.Member(name)
-	if !found {
-		return "", errors.New("no live member has this name")
-	}
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	status, err := a.client(member.APIURL, "").Status(ctx)
-	if err != nil {
-		return "", err
-	}
+func describeVersions(status *api.Status) string {
 	versions := "Patroni " + status.Patroni.Version
 	if status.Agent != nil {
 		versions = "pgbaton " + status.Agent.Version
@@ -68,5 +50,5 @@ func (a *app) memberVersion(ctx context.Context, view *cluster.View, name string
 	if v := status.ServerVersion; v != 0 {
 		versions += fmt.Sprintf(" PostgreSQL %d.%d", v/10000, v%10000)
 	}
-	return versions, nil
+	return versions
 }

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pgbaton/pgbaton/api"
+)
+
+func (a *app) explainCommand() *cobra.Command {
+	var f *format
+	var watch *interval
+	command := &cobra.Command{
+		Use:   "explain [CLUSTER]",
+		Short: "Say whether a failover would work now, and what each member is doing",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: a.onCluster(func(ctx context.Context, s *session, _ []string) error {
+			return s.repeat(ctx, *watch, func() error { return s.explain(ctx, *f) })
+		}),
+	}
+	f, watch = addFormatFlag(command, "f", "pretty"), addWatchFlags(command)
+	return command
+}
+
+func (s *session) explain(ctx context.Context, f format) error {
+	if err := s.refresh(ctx); err != nil {
+		return err
+	}
+	e := api.Explain(s.View)
+	switch {
+	case len(e.Members) == 0:
+		return fmt.Errorf("cluster %q has no members in etcd; check its name, or start one", s.scope)
+	case f == "pretty":
+		s.explainInWords(e)
+		return nil
+	case f == "tsv":
+		return s.show(explanationTable(s.scope, e), f)
+	}
+	return s.showDocument(e, f)
+}
+
+func (s *session) explainInWords(e api.Explanation) {
+	remedy := func(command string) {
+		if command != "" {
+			s.say("    remedy: %s", command)
+		}
+	}
+	s.say("Failover: %s", describeOutlook(e.Failover))
+	remedy(e.Failover.Remedy)
+	s.print("\n")
+	for _, m := range e.Members {
+		s.say("%s (%s, %s): %s%s", m.Name, roleTitles[m.Role], m.State, m.Doing, describeProgress(m.Progress))
+		remedy(m.Remedy)
+	}
+}
+
+func describeOutlook(o api.FailoverOutlook) string {
+	successors := strings.Join(o.Successors, " or ")
+	switch {
+	case !o.Possible:
+		return "not possible now: " + o.Reason
+	case o.Lossless:
+		return successors + " would take over, and lose no commit"
+	case o.BytesAtRisk != nil:
+		return fmt.Sprintf("%s would take over, but could lose commits (%d bytes behind now): %s", successors, *o.BytesAtRisk, o.Reason)
+	}
+	return successors + " would take over, but could lose commits: " + o.Reason
+}
+
+// explanationTable repeats the outlook on each row, as the member table does the cluster's name.
+func explanationTable(scope string, e api.Explanation) table {
+	var t table
+	for name := range strings.SplitSeq("Cluster,Member,Role,State,Doing,Remedy,Successors,Lossless,Failover reason,Failover remedy", ",") {
+		t.columns = append(t.columns, column{name: name})
+	}
+	for _, m := range e.Members {
+		t.rows = append(t.rows, []any{
+			scope, m.Name, roleTitles[m.Role], m.State, m.Doing, m.Remedy,
+			strings.Join(e.Failover.Successors, ","), e.Failover.Lossless, e.Failover.Reason, e.Failover.Remedy,
+		})
+	}
+	return t
+}

@@ -1,0 +1,213 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+
+	prettytable "github.com/jedib0t/go-pretty/v6/table"
+	"github.com/jedib0t/go-pretty/v6/text"
+	"go.yaml.in/yaml/v3"
+)
+
+// A format is the value of --format.
+type format string
+
+// A table is ready for any format.
+type table struct {
+	columns []column
+	rows    [][]any
+	// sparse leaves empty cells out of json and yaml.
+	sparse bool
+	// delimiter replaces the tab of tsv.
+	delimiter string
+	// These are for the pretty format only.
+	title   string
+	footers []string
+}
+
+type column struct {
+	name string
+	// These are for the pretty format only. An empty heading is the name.
+	heading            string
+	alignRight, hidden bool
+}
+
+func (a *app) show(t table, f format) error {
+	switch f {
+	case "pretty":
+		a.print(t.pretty())
+	case "tsv":
+		a.print(t.tsv())
+	default:
+		return a.showDocument(t.objects(), f)
+	}
+	return nil
+}
+
+// showDocument prints a value as json, or as the same in yaml.
+func (a *app) showDocument(document any, f format) error {
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(document)
+	shown := encoded.String()
+	if err == nil && f != "json" {
+		shown, err = jsonToYAML([]byte(shown))
+	}
+	a.print(shown)
+	return err
+}
+
+// jsonToYAML sorts the keys, and indents as patronictl does.
+func jsonToYAML(data []byte) (string, error) {
+	value, err := decodeJSON(data)
+	if err != nil {
+		return "", err
+	}
+	var encoded strings.Builder
+	encoder := yaml.NewEncoder(&encoded)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	err = cmp.Or(encoder.Encode(withPlainNumbers(value)), encoder.Close())
+	return encoded.String(), err
+}
+
+// decodeJSON keeps every digit of a number.
+func decodeJSON(data []byte) (value any, err error) {
+	decoder := json.NewDecoder(strings.NewReader(string(data)))
+	decoder.UseNumber()
+	err = decoder.Decode(&value)
+	return value, err
+}
+
+// withPlainNumbers keeps the YAML encoder from quoting each json.Number.
+func withPlainNumbers(value any) any {
+	switch value := value.(type) {
+	case json.Number:
+		return &yaml.Node{Kind: yaml.ScalarNode, Value: string(value)}
+	case map[string]any:
+		for key := range value {
+			value[key] = withPlainNumbers(value[key])
+		}
+	case []any:
+		for i := range value {
+			value[i] = withPlainNumbers(value[i])
+		}
+	}
+	return value
+}
+
+func (t table) objects() []map[string]any {
+	objects := make([]map[string]any, len(t.rows))
+	for i, row := range t.rows {
+		objects[i] = map[string]any{}
+		for j, cell := range row {
+			if cell != "" || !t.sparse {
+				objects[i][t.columns[j].name] = cell
+			}
+		}
+	}
+	return objects
+}
+
+func (t table) tsv() string {
+	header := make([]any, len(t.columns))
+	for i, c := range t.columns {
+		header[i] = c.name
+	}
+	var lines strings.Builder
+	for _, row := range append([][]any{header}, t.rows...) {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = cellOnOneLine(cell)
+		}
+		lines.WriteString(strings.Join(cells, cmp.Or(t.delimiter, "\t")) + "\n")
+	}
+	return lines.String()
+}
+
+func (t table) pretty() string {
+	writer := prettytable.NewWriter()
+	writer.Style().Format.Header = text.FormatDefault
+	var header prettytable.Row
+	var layout []prettytable.ColumnConfig
+	for i, c := range t.columns {
+		align := text.AlignLeft
+		if c.alignRight {
+			align = text.AlignRight
+		}
+		header = append(header, printable(cmp.Or(c.heading, c.name)))
+		layout = append(layout, prettytable.ColumnConfig{Number: i + 1, Align: align, AlignHeader: align, Hidden: c.hidden})
+	}
+	writer.AppendHeader(header)
+	writer.SetColumnConfigs(layout)
+	for _, row := range t.rows {
+		var cells prettytable.Row
+		for _, cell := range row {
+			cells = append(cells, strings.Join(cellLines(cell), "\n"))
+		}
+		writer.AppendRow(cells)
+	}
+	lines := strings.Split(writer.Render(), "\n")
+	title := "+" + printable(t.title)
+	lines[0] = title + lines[0][min(text.StringWidthWithoutEscSequences(title), len(lines[0])-1):]
+	for _, footer := range t.footers {
+		lines = append(lines, " "+printable(footer))
+	}
+	return strings.Join(lines, "\n") + "\n"
+}
+
+// cellLines spells booleans and NULL as patronictl does, since scripts compare them.
+func cellLines(cell any) []string {
+	switch cell := cell.(type) {
+	case nil:
+		return []string{"None"}
+	case bool:
+		return []string{map[bool]string{true: "True", false: "False"}[cell]}
+	case map[string]any:
+		var lines []string
+		for _, name := range slices.Sorted(maps.Keys(cell)) {
+			lines = append(lines, printable(fmt.Sprintf("%s: %v", name, cell[name])))
+		}
+		return lines
+	}
+	return printableLines(fmt.Sprint(cell))
+}
+
+func cellOnOneLine(cell any) string {
+	line := strings.Join(cellLines(cell), ", ")
+	if _, isTags := cell.(map[string]any); isTags {
+		return "{" + line + "}"
+	}
+	return line
+}
+
+func cellIf(present bool, value any) any {
+	if !present {
+		return ""
+	}
+	return value
+}
+
+// printable keeps text from the cluster from breaking a row or steering the terminal.
+func printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, s)
+}
+
+func printableLines(s string) []string {
+	lines := strings.Split(s, "\n")
+	for i := range lines {
+		lines[i] = printable(lines[i])
+	}
+	return lines
+}
