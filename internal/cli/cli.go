@@ -157,7 +157,9 @@ func (a *app) scopes(named []string) ([]string, error) {
 func (a *app) print(text string) { _, _ = io.WriteString(a.Out, text) }
 
 // say prints one line, whatever text from the cluster is in it.
-func (a *app) say(format string, args ...any) { a.print(printable(fmt.Sprintf(format, args...)) + "\n") }
+func (a *app) say(format string, args ...any) {
+	a.print(printable(fmt.Sprintf(format, args...)) + "\n")
+}
 
 func (a *app) warn(format string, args ...any) {
 	_, _ = fmt.Fprintln(a.Err, "Warning: "+printable(fmt.Sprintf(format, args...)))

@@ -1,119 +1,218 @@
 package cli
 
 import (
-	"context"
-	"fmt"
-	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"strings"
-	"sync/atomic"
 	"testing"
-
-	"github.com/hashicorp/go-hclog"
-	"go.etcd.io/etcd/server/v3/embed"
-	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
-
-	"github.com/pgbaton/pgbaton/api"
-	"github.com/pgbaton/pgbaton/ha"
-	"github.com/pgbaton/pgbaton/internal/cluster"
-	"github.com/pgbaton/pgbaton/internal/config"
-	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"time"
 )
 
-type fakeLeader struct {
-	api.Node
-	switchovers atomic.Int32
-}
+const (
+	ourLeader     = `"role":"primary","pgbaton":{"version":"9.9","doing":"leading","settled":true,"outlook":{"successors":"b","reason":"it is asynchronous","remedy":"mend it"}}`
+	ourStandby    = `"role":"replica","pgbaton":{"settled":true}`
+	patroniMember = `"role":"replica"`
+)
 
-func (*fakeLeader) Credential() config.Credential { return api.SecretCredential("s3cret") }
-
-func (*fakeLeader) Snapshot() *api.Snapshot {
-	return &api.Snapshot{
-		Member: cluster.Member{Name: "a", Agent: &cluster.AgentStatus{Version: "9.9"}},
-		Status: ha.Status{Postgres: pgstate.Observation{State: pgstate.Primary, Version: 170010}},
-		View:   &cluster.View{Leader: "a", Members: []cluster.Member{{Name: "a"}, {Name: "b"}}},
-	}
-}
-
-func (l *fakeLeader) Ask(context.Context, ha.Request) ha.Answer {
-	l.switchovers.Add(1)
-	return ha.Answer{Leader: "b"}
-}
-
-// startCluster returns the --dcs-url of a cluster that leader leads.
-func startCluster(t *testing.T, leader api.Node) string {
-	server := httptest.NewServer(api.NewServer(leader, http.NotFoundHandler(), hclog.NewNullLogger()).Handler)
-	t.Cleanup(server.Close)
-	settings := embed.NewConfig()
-	anyPort := []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}
-	settings.Dir, settings.LogLevel, settings.UnsafeNoFsync = t.TempDir(), "fatal", true
-	settings.ListenClientUrls, settings.AdvertiseClientUrls, settings.ListenPeerUrls = anyPort, anyPort, anyPort
-	settings.AdvertisePeerUrls = anyPort
-	settings.InitialCluster = settings.InitialClusterFromName(settings.Name)
-	etcd, err := embed.StartEtcd(settings)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(etcd.Close)
-	<-etcd.Server.ReadyNotify()
-	client := v3client.New(etcd.Server)
-	for key, value := range map[string]string{
-		"initialize": "42", "leader": "a", "pgbaton/secret": "s3cret",
-		"members/a": fmt.Sprintf(`{"conn_url":"postgres://one:5432/postgres","api_url":%q,"state":"running","timeline":1}`, server.URL),
-		"members/b": `{"conn_url":"postgres://two:5432/postgres","state":"running","replication_state":"streaming","timeline":1,
-			"receive_lsn":256,"replay_lsn":16,"tags":{"dc":"x"},"pgbaton":{"doing":"catching\nup","lag":{"replay_bytes":3000000},
-			"progress":{"done_bytes":1048576,"total_bytes":4194304}}}`,
-	} {
-		if _, err := client.Put(t.Context(), "/service/demo/"+key, value); err != nil {
-			t.Fatal(err)
-		}
-	}
-	return "etcd3://" + etcd.Clients[0].Addr().String() + "/service"
-}
-
-const prettyTable = `+ Cluster: demo (42) -----+-----------+----+-------------+-----+------------+-----+-------+
-| Member | Host | Role    | State     | TL | Receive LSN | Lag | Replay LSN | Lag | Tags  |
-+--------+------+---------+-----------+----+-------------+-----+------------+-----+-------+
-| a      | one  | Leader  | running   |  1 |             |     |            |     |       |
-| b      | two  | Replica | streaming |  1 |       0/100 |   0 |       0/10 |   3 | dc: x |
-+--------+------+---------+-----------+----+-------------+-----+------------+-----+-------+
+const prettyTable = `+ Cluster: demo (42) ----------+-----------+----+-------------+-----+------------+-----+-------+
+| Member | Host      | Role    | State     | TL | Receive LSN | Lag | Replay LSN | Lag | Tags  |
++--------+-----------+---------+-----------+----+-------------+-----+------------+-----+-------+
+| a      | a.invalid | Leader  | running   |  1 |             |     |            |     |       |
+| b      | b.invalid | Replica | streaming |  1 |       0/100 |   0 |       0/10 |   3 | dc: x |
++--------+-----------+---------+-----------+----+-------------+-----+------------+-----+-------+
  b: catching up (25%, 1 of 4 MiB)
 `
 
-func TestCommands(t *testing.T) {
-	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
-	t.Setenv("PATRONICTL_CONFIG_FILE", "")
-	leader := &fakeLeader{}
-	t.Setenv("DCS_URL", startCluster(t, leader))
-	for _, c := range []struct {
-		args, input, want string
-		code              int
-		switchovers       int32
-	}{
-		{args: "list demo", want: prettyTable},
-		{args: "list demo -f tsv", want: "demo\tb\ttwo\tReplica\tstreaming\t1\t0/100\t0\t0/10\t3\t{dc: x}\n"},
-		{args: "list demo -f json", want: `[{"Cluster":"demo","Host":"one","Member":"a","Role":"Leader","State":"running","TL":1},`},
-		{args: "list demo -f yaml", want: "  Replay Lag: 3\n"},
-		{args: "list demo -e", want: "| Pending restart |"},
-		{args: "list other", want: "+ Cluster: other (uninitialized) "},
-		{args: "list", want: "no cluster is named", code: 1},
-		{args: "list demo -f xml", want: "choose pretty", code: 2},
-		{args: "nonsense", want: "unknown command", code: 2},
-		{args: "version demo a", want: "a: pgbaton 9.9 PostgreSQL 17.10\n"},
-		{args: "version demo z", want: "z: no live member", code: 1},
-		{args: "switchover demo --force", want: `Successfully switched over to "b"`, switchovers: 1},
-		{args: "switchover demo", input: "\nb\n\ny\n", want: "Successfully", switchovers: 1},
-		{args: "switchover demo", input: "\nb\n\n\n", want: "declined", code: 1},
-		{args: "switchover demo", want: "--force", code: 1},
-		{args: "switchover demo --force --leader b", want: `the leader is "a"`, code: 1},
-		{args: "switchover demo --force --scheduled 2030-01-01", want: "not supported", code: 1},
-		{args: "switchover other --force", want: "has no leader", code: 1},
-	} {
-		var out strings.Builder
-		code := Run(t.Context(), strings.Fields(c.args), Terminal{In: strings.NewReader(c.input), Out: &out, Err: &out})
-		if done := leader.switchovers.Swap(0); code != c.code || done != c.switchovers || !strings.Contains(out.String(), c.want) {
-			t.Errorf("%s: exit %d after %d switchovers:\n%s\nwant exit %d and:\n%s", c.args, code, done, &out, c.code, c.want)
+func TestReading(t *testing.T) {
+	f := newFixture(t)
+	f.member("a", ourLeader, httptest.NewServer)
+	f.member("b", `"replication_state":"streaming","receive_lsn":256,"replay_lsn":16,"tags":{"dc":"x"},
+		"pgbaton":{"doing":"catching\nup","lag":{"replay_bytes":3000000},"progress":{"done_bytes":1048576,"total_bytes":4194304}}`, httptest.NewServer)
+	f.put("history", `[[1,9007199254740993,"why"]]`)
+	f.try(
+		trial{args: "list demo", want: prettyTable},
+		trial{args: "list demo -f tsv", want: "demo\tb\tb.invalid\tReplica\tstreaming\t1\t0/100\t0\t0/10\t3\t{dc: x}\n"},
+		trial{args: "list demo -f json", want: `[{"Cluster":"demo","Host":"a.invalid","Member":"a","Role":"Leader","State":"running","TL":1},`},
+		trial{args: "list demo -f yaml", want: "  Replay Lag: 3\n"},
+		trial{args: "list demo -e", want: "| Pending restart | Pending restart reason | Scheduled restart | Tags  |"},
+		trial{args: "list other", want: "+ Cluster: other (uninitialized) "},
+		trial{args: "list", want: "no cluster is named", code: 1},
+		trial{args: "list demo -f xml", want: "choose pretty", code: 2},
+		trial{args: "list demo --group 1", want: "Citus", code: 2},
+		trial{args: "nonsense", want: "unknown command", code: 2},
+		trial{args: "version demo a", want: "\n\na: pgbaton 9.9 PostgreSQL 17.10\n"},
+		trial{args: "version demo z", want: `no live member named "z"`, code: 1},
+		trial{args: "history demo -f yaml", want: "- LSN: 9007199254740993\n  Reason: why\n  TL: 1\n"},
+		trial{args: "explain demo", want: "b would take over, but could lose commits (0 bytes behind now): it is asynchronous\n    remedy: mend it\n"},
+		trial{args: "explain demo -f tsv", want: "demo\ta\tLeader\trunning\tleading\t\tb\tFalse\tit is asynchronous\tmend it\n"},
+		trial{args: "explain demo -f yaml", want: "  lossless: false\n"},
+		trial{args: "dsn demo", want: "host=a.invalid port=5432\n"},
+		trial{args: "dsn demo -r standby", want: "host=b.invalid"},
+		trial{args: "dsn demo -r standby-leader", want: "has no standby-leader", code: 1},
+		trial{args: "dsn demo -r any -m a", code: 2},
+		trial{args: "query demo", want: "command file", code: 2},
+		trial{args: "show-config demo", want: "postgresql:\n  parameters:\n    jit: \"off\"\nttl: 30\n"},
+		trial{args: "show-config other", want: "has no configuration", code: 1},
+		trial{args: "__complete restart d", want: "demo\n:4\n"},
+		trial{args: "__complete restart demo b", want: "b\n:4\n"},
+		trial{args: "__complete failover demo --candidate b", want: "b\n:4\n"},
+		trial{args: "__complete flush demo s", want: "switchover\n:4\n"},
+	)
+
+	f.member("b", `"tags":{"replicatefrom":"c"},"pending_restart":true,"pending_restart_reason":{"port":{"old_value":"1","new_value":"2"}},
+		"scheduled_restart":{"schedule":"soon"}`, httptest.NewServer)
+	f.member("c", patroniMember, httptest.NewServer)
+	f.member("d", `"tags":{"replicatefrom":"d"}`, httptest.NewServer)
+	f.put("failover", `{"leader":"a","member":"c","scheduled_at":"2100-01-01T00:00:00+01:00"}`)
+	f.try(
+		trial{args: "list demo -f tsv", want: "\t*\tport: 1->2\tsoon\t{replicatefrom: c}\n"},
+		trial{args: "list demo", want: "+\n Switchover scheduled at: 2100-01-01T00:00:00+01:00\n                    from: a\n                      to: c\n"},
+		trial{args: "topology demo", want: "|\n|   + b  | b.invalid"},
+		trial{args: "topology demo", want: "| {replicatefrom: c} |\n| + d "},
+	)
+}
+
+func TestRequestsToMembers(t *testing.T) {
+	f := newFixture(t)
+	leader := f.member("a", ourLeader, httptest.NewServer)
+	f.member("b", patroniMember, httptest.NewServer)
+	const later = "2100-01-01T00:00:00+01:00"
+	f.try(
+		trial{args: "switchover demo --force", requests: `a POST /switchover {"leader":"a"} s3cret`},
+		trial{args: "switchover demo", input: "\nb\n2100-01-01 00:00+01\nwhat\ny\n",
+			requests: `a POST /switchover {"leader":"a","candidate":"b","scheduled_at":"` + later + `"} s3cret`},
+		trial{args: "switchover demo", input: "\nb\n\n\n", want: "declined", code: 1},
+		trial{args: "switchover demo", want: "--force", code: 1},
+		trial{args: "switchover demo --force --leader b", want: `the leader is "a"`, code: 1},
+		trial{args: "switchover demo --force --scheduled 2001-01-01", want: "in the past", code: 1},
+		trial{args: "switchover demo --force --scheduled tomorrow", want: "cannot read", code: 1},
+		trial{args: "switchover other --force", want: "has no leader", code: 1},
+		trial{args: "restart demo b --timeout 5", input: "\ny\n17.2\n", want: "Success: restart on member b",
+			requests: `b POST /restart {"postgres_version":"17.2","timeout":"5"}`},
+		trial{args: "restart demo --force", refusals: map[string]string{"a": "503 busy"}, code: 1,
+			want: "Failed: restart for member a, status code=503, (busy)\nSuccess", requests: "a POST /restart {} s3cret\nb POST /restart {}"},
+		trial{args: "restart demo -r replica --any --pending --force", refusals: map[string]string{"b": "503 restart conditions are not satisfied"},
+			want: "Skipped", requests: `b POST /restart {"restart_pending":true}`},
+		trial{args: "restart demo b --force --scheduled " + later, refusals: map[string]string{"b DELETE": "404 none"},
+			requests: "b DELETE /restart\n" + `b POST /restart {"schedule":"` + later + `"}`},
+		trial{args: "restart demo b z --force", want: `no live member named "z"`, code: 1},
+		trial{args: "restart demo b --rolling", code: 2},
+		trial{args: "reload demo -r leader", input: "y", want: "Reload request received for member a", requests: "a POST /reload s3cret"},
+		trial{args: "reinit demo --force", want: "no member is named", code: 1},
+		trial{args: "reinit demo a --force", want: "is the leader", code: 1},
+		trial{args: "reinit demo", input: "b\ny\ny\n", refusals: map[string]string{"b POST /reinitialize {}": "503 a copy already in progress"},
+			want: "Success", requests: "b POST /reinitialize {}\n" + `b POST /reinitialize {"force":true}`},
+		trial{args: "flush demo b restart", input: "y\n", want: "Success", requests: "b DELETE /restart"},
+		trial{args: "flush demo switchover", want: "No pending scheduled switchover"},
+		trial{args: "flush demo b", code: 2},
+		trial{args: "pause demo", want: "Success: cluster management is paused", requests: `a PATCH /config {"pause":true} s3cret`},
+		trial{args: "resume demo", want: "not paused", code: 1},
+		trial{args: "promote-cluster demo --force", want: "not a standby cluster", code: 1},
+		trial{args: "demote-cluster demo --primary-slot-name s --force", want: "give --host", code: 1},
+	)
+
+	leader.Close()
+	f.try(
+		trial{args: "pause demo", want: "Success", requests: `b PATCH /config {"pause":true}`},
+		trial{args: "reload demo a --force", want: "Failed: reload for member a (no answer", code: 1},
+		trial{args: "switchover demo --force --scheduled " + later, want: "Switchover scheduled at: " + later},
+		trial{args: "flush demo switchover", want: "Success", requests: "b DELETE /switchover"},
+	)
+}
+
+func TestRollingRestartStopsAtTheFirstFailure(t *testing.T) {
+	f := newFixture(t)
+	f.member("a", ourLeader, httptest.NewServer)
+	f.member("b", ourStandby, httptest.NewServer)
+	f.member("c", ourStandby, httptest.NewServer)
+	f.try(trial{args: "restart demo --rolling --force", refusals: map[string]string{"b": "503 it does not start"}, code: 1,
+		want: "step 1 of 3 (restart standby b) failed", requests: "b POST /restart {} s3cret"})
+}
+
+func TestLossyFailoverNeedsConsent(t *testing.T) {
+	const plain, consenting = `b POST /failover {"candidate":"b"}`, `b POST /failover {"candidate":"b","accept_data_loss":true}`
+	f := newFixture(t)
+	f.member("b", ourStandby, httptest.NewServer)
+	lossy := map[string]string{plain: "412 this failover could lose acknowledged commits: it is behind"}
+	f.try(
+		trial{args: "failover demo --force", want: "needs a candidate", code: 1},
+		trial{args: "failover demo --candidate b --force", input: "accept data loss\n", refusals: lossy, want: "it is behind", code: 1, requests: plain + " s3cret"},
+		trial{args: "failover demo", input: "b\ny\ny\n", refusals: lossy, want: "nothing was changed", code: 1, requests: plain + " s3cret"},
+		trial{args: "failover demo", input: "b\ny\naccept data loss\n", refusals: lossy, requests: plain + " s3cret\n" + consenting + " s3cret"},
+	)
+	f.member("b", patroniMember, httptest.NewServer)
+	f.try(
+		trial{args: "failover demo --candidate b --force", want: "replication is asynchronous", code: 1},
+		trial{args: "failover demo --candidate b --force --accept-data-loss", requests: consenting},
+	)
+	f.put("config", `{"synchronous_mode":true}`)
+	f.put("sync", `{"leader":"a","sync_standby":"c"}`)
+	f.try(trial{args: "failover demo", input: "b\ny\ny\n\n", want: "to the asynchronous node b", code: 1})
+	f.put("sync", `{"leader":"a","sync_standby":"b"}`)
+	f.try(trial{args: "failover demo --candidate b --force", requests: plain})
+}
+
+func TestEditConfig(t *testing.T) {
+	f := newFixture(t)
+	f.member("a", patroniMember, httptest.NewServer)
+	ours := f.member("b", ourStandby, httptest.NewServer)
+	put := func(document string) string { return "b PUT /config " + document + " s3cret" }
+	t.Setenv("TMPDIR", t.TempDir())
+	t.Setenv("EDITOR", "sed -i s/30/many/")
+	f.try(
+		trial{args: "edit-config demo -p jit= -s ttl=40", input: "y\n", want: "-ttl: 30\n+ttl: 40\n", requests: put(`{"ttl":40}`)},
+		trial{args: "edit-config demo -p auto_explain.log_analyze=On -s postgresql.parameters.jit= --force",
+			requests: put(`{"postgresql":{"parameters":{"auto_explain.log_analyze":true}},"ttl":30}`)},
+		trial{args: "edit-config demo --apply - -s loop_wait=3 --force", input: "\ufeffpostgresql: null\r\nloop_wait: 2\r\n", requests: put(`{"loop_wait":3,"ttl":30}`)},
+		trial{args: "edit-config demo --replace - --force", want: "holds no settings", code: 1},
+		trial{args: "edit-config demo --replace - --force", input: strings.Repeat("#", maxConfigBytes+1), want: "larger than the limit", code: 1},
+		trial{args: "edit-config demo --replace -", input: "ttl: 40\n", want: "add --force", code: 1},
+		trial{args: "edit-config demo -s ttl=30 -s ttl.x= -s no.such=", want: "Not changed"},
+		trial{args: "edit-config demo -s ttl=40", input: "n\n"},
+		trial{args: "edit-config demo -s ttl", want: "write name=value", code: 1},
+		trial{args: "edit-config demo -s synchronous_mode=maybe --force", want: "was not stored", code: 1},
+		trial{args: "edit-config demo --force", want: "Your edit is kept in", code: 1},
+		trial{args: "edit-config demo -s postgresql= --force", refusals: map[string]string{"b": "409 changed"}, want: "someone else", code: 1, requests: put(`{"ttl":30}`)},
+		trial{args: "edit-config demo -s postgresql= --force", refusals: map[string]string{"b": "401 who?"}, code: 1, requests: put(`{"ttl":30}`)},
+		trial{args: "show-config demo", want: "jit"},
+	)
+	ours.Close()
+	t.Setenv("EDITOR", "sed -i s/30/50/")
+	f.try(
+		trial{args: "edit-config demo", input: "y\n", want: "goes to etcd directly"},
+		trial{args: "edit-config demo -s ttl=never --force", code: 1},
+		trial{args: "show-config demo", want: "postgresql:\n  parameters:\n    jit: \"off\"\nttl: 50\n"},
+	)
+}
+
+func TestCertificatesAreVerifiedAndCredentialsFound(t *testing.T) {
+	f := newFixture(t)
+	f.member("a", ourLeader, httptest.NewTLSServer)
+	t.Setenv("PATRONI_RESTAPI_USERNAME", "admin")
+	t.Setenv("PATRONI_RESTAPI_PASSWORD", "configured")
+	f.try(
+		trial{args: "edit-config demo -s ttl=40 --force", want: "certificate", code: 1},
+		trial{args: "-k reload demo --force", requests: "a POST /reload configured"},
+	)
+}
+
+func TestRemove(t *testing.T) {
+	f := newFixture(t)
+	f.member("a", ourLeader, httptest.NewServer)
+	f.try(
+		trial{args: "remove .", input: ".\nYes I am aware\n", want: "not the name of a cluster", code: 1},
+		trial{args: "remove demo", input: "demo\nyes\na\n", code: 1},
+		trial{args: "remove demo", input: "demo\nYes I am aware\nb\n", code: 1},
+		trial{args: "list demo", want: "(42)"},
+		trial{args: "remove demo", input: "demo\nYes I am aware\na\n", want: "stop the agents"},
+		trial{args: "list demo", want: "(uninitialized)"},
+	)
+}
+
+func TestParseSchedule(t *testing.T) {
+	want := time.Date(2030, 1, 31, 1, 0, 0, 0, time.UTC)
+	for _, text := range []string{"2030-01-31T01:00Z", "2030-01-31T02:00:00.000+01:00", "2030-01-31 02:00 +0100", "2030-01-31 03:00"} {
+		if got, err := parseSchedule(text, time.FixedZone("", 2*60*60)); err != nil || !got.Equal(want) {
+			t.Errorf("%s: got %v, %v", text, got, err)
 		}
 	}
 }

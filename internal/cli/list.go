@@ -43,7 +43,9 @@ func (a *app) list(ctx context.Context, named []string, options listOptions) err
 	if err != nil {
 		return err
 	}
-	show := func(s *session) error { return a.show(newListing(s.scope, s.View, options.listingStyle), *options.format) }
+	show := func(s *session) error {
+		return a.show(newListing(s.scope, s.View, options.listingStyle), *options.format)
+	}
 	return a.repeat(ctx, *options.watch, func() error {
 		if options.timestamp {
 			a.say("%s", time.Now().Format(time.DateTime))

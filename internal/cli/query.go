@@ -71,12 +71,12 @@ func (a *app) dsnCommand() *cobra.Command {
 }
 
 type query struct {
-	server                             serverChoice
-	sql, file                          string
+	server                              serverChoice
+	sql, file                           string
 	user, password, database, delimiter string
-	askPassword                        bool
-	format                             *format
-	watch                              *interval
+	askPassword                         bool
+	format                              *format
+	watch                               *interval
 }
 
 func (a *app) queryCommand() *cobra.Command {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/jedib0t/go-pretty/v6/progress"
@@ -83,8 +84,12 @@ func (a *app) newDisplay() display {
 		return &lineDisplay{app: a}
 	}
 	width, _, _ := term.GetSize(fd) // zero if unknown
+	return newBarDisplay(a.Out, width)
+}
+
+func newBarDisplay(out io.Writer, width int) *barDisplay {
 	writer := progress.NewWriter()
-	writer.SetOutputWriter(a.Out)
+	writer.SetOutputWriter(out)
 	writer.SetAutoStop(true)
 	writer.SetTrackerPosition(progress.PositionRight)
 	writer.SetMessageLength(max(width-barWidth, 30))
