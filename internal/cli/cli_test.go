@@ -13,7 +13,7 @@ const (
 	patroniMember = `"role":"replica"`
 )
 
-const prettyTable = `+ Cluster: demo (42) ----------+-----------+----+-------------+-----+------------+-----+-------+
+const prettyTable = `+ Cluster: demo (42) +---------+-----------+----+-------------+-----+------------+-----+-------+
 | Member | Host      | Role    | State     | TL | Receive LSN | Lag | Replay LSN | Lag | Tags  |
 +--------+-----------+---------+-----------+----+-------------+-----+------------+-----+-------+
 | a      | a.invalid | Leader  | running   |  1 |             |     |            |     |       |
