@@ -32,7 +32,7 @@ const (
 
 // pgxKeywords are those that pgx would not mistake for server parameters.
 var pgxKeywords = []string{
-	"host", "port", "dbname", "user", "options", "connect_timeout",
+	"host", "port", "dbname", "user", "options", "connect_timeout", "target_session_attrs",
 	"sslmode", "sslcert", "sslkey", "sslpassword", "sslrootcert", "sslnegotiation", "channel_binding",
 }
 
@@ -43,23 +43,15 @@ func (r *Repairer) ask(ctx context.Context, from pgstate.Upstream, queries func(
 
 // Identify asks another server for its history, as a standby would.
 func (r *Repairer) Identify(ctx context.Context, from pgstate.Upstream) (source Source, err error) {
-	replication := map[string]string{"replication": "true", "application_name": "pgbaton asking for the timeline"}
-	err = connect(ctx, from, r.config().Replication, replication, func(ctx context.Context, conn *pgx.Conn) error {
-		row := func(command string, columns int) ([][]byte, error) {
-			result, err := conn.PgConn().Exec(ctx, command).ReadAll()
-			if err != nil || len(result) != 1 || len(result[0].Rows) != 1 || len(result[0].Rows[0]) < columns {
-				return make([][]byte, columns), cmp.Or(err, fmt.Errorf("unexpected answer to %s", command))
-			}
-			return result[0].Rows[0], nil
-		}
-		system, err := row("IDENTIFY_SYSTEM", 3)
+	err = connect(ctx, from, r.config().Replication, asStandby, func(ctx context.Context, conn *pgx.Conn) error {
+		system, err := replicationRow(ctx, conn, "IDENTIFY_SYSTEM", 3)
 		if err != nil {
 			return err
 		}
 		file := make([][]byte, 2)
 		timeline, err := strconv.ParseUint(string(system[1]), 10, 32)
 		if err == nil && timeline > 1 {
-			file, err = row(fmt.Sprint("TIMELINE_HISTORY ", timeline), 2)
+			file, err = replicationRow(ctx, conn, fmt.Sprint("TIMELINE_HISTORY ", timeline), 2)
 		}
 		if err == nil {
 			source.SystemID = string(system[0])
@@ -71,6 +63,16 @@ func (r *Repairer) Identify(ctx context.Context, from pgstate.Upstream) (source 
 		return err
 	})
 	return source, err
+}
+
+var asStandby = map[string]string{"replication": "true", "application_name": "pgbaton asking for the timeline"}
+
+func replicationRow(ctx context.Context, conn *pgx.Conn, command string, columns int) ([][]byte, error) {
+	result, err := conn.PgConn().Exec(ctx, command).ReadAll()
+	if err != nil || len(result) != 1 || len(result[0].Rows) != 1 || len(result[0].Rows[0]) < columns {
+		return nil, cmp.Or(err, fmt.Errorf("unexpected answer to %s", command))
+	}
+	return result[0].Rows[0], nil
 }
 
 func connect(ctx context.Context, from pgstate.Upstream, role config.Role, parameters map[string]string,

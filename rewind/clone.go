@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/datadir"
 	"github.com/pgbaton/pgbaton/internal/durable"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
@@ -21,64 +22,121 @@ import (
 
 var errNoRoom = errors.New("there is no room for the copy")
 
-// Clone replaces the data with a copy of from, and keeps the old data until
-// DiscardOld. If it fails the directory is as it was, unless a
-// remove_data_directory setting let it delete the old data to make room.
-func (r *Repairer) Clone(ctx context.Context, from pgstate.Upstream, afterFailedRewind bool) error {
+// An Order is a request for a new copy of the data.
+type Order struct {
+	// From has no ConnURL if only the methods that need no server can be used.
+	From pgstate.Upstream
+	// SystemID is the cluster's, if it has one yet.
+	SystemID string
+	// ByOperator says that the old data may go, to make room or to be restored over.
+	ByOperator bool
+	// AfterFailedRewind tells which remove_data_directory setting says the same.
+	AfterFailedRewind bool
+}
+
+// Clone replaces the data by the first method that works, and keeps the old data
+// until DiscardOld. If it fails the directory is as it was, unless the order or a
+// remove_data_directory setting let the old data go.
+func (r *Repairer) Clone(ctx context.Context, order Order) error {
 	if err := r.dir.RequireStopped(); err != nil {
 		return err
-	}
-	old, err := r.dir.Describe(ctx)
-	if err != nil {
-		r.log.Warn("the old data cannot be read, so its WAL is kept only as long as the rest", "error", err)
-		old = pgstate.Data{Condition: pgstate.Broken}
-	}
-	layout, err := r.planLayout(ctx, from)
-	if err != nil {
-		return fmt.Errorf("cannot clone %s: %w", from.Name, err)
 	}
 	keys, err := readKeys(r.dir.Path())
 	if err != nil {
 		return fmt.Errorf("cannot read this node's keys and certificates: %w", err)
 	}
+	// A try that deleted the old data and then failed has left them only here.
+	if len(keys) == 0 {
+		keys = r.keys
+	}
+	r.keys = keys
 	defer r.tendInBackground(ctx)
 
-	err = r.cloneBeside(ctx, from, layout, old, keys)
-	if errors.Is(err, errNoRoom) && old.Condition != pgstate.Empty {
-		if refusal := r.makeRoom(ctx, from, old, afterFailedRewind); refusal != nil {
-			err = fmt.Errorf("%w; %w", err, refusal)
-		} else {
-			err = r.cloneBeside(ctx, from, layout, pgstate.Data{}, keys)
+	var failures []error
+	for _, method := range r.methodsFor(order) {
+		if len(failures) > 0 {
+			r.log.Warn("trying the next method", "method", method.Name, "error", failures[len(failures)-1])
+		}
+		err := r.cloneBy(ctx, order, method, keys)
+		if errors.Is(err, errNoRoom) {
+			if refusal := r.makeRoom(ctx, order); refusal != nil {
+				err = fmt.Errorf("%w; %w", err, refusal)
+			} else {
+				err = r.cloneBy(ctx, order, method, keys)
+			}
+		}
+		if err == nil {
+			r.lastMethod, r.keys = method.Name, nil
+			return nil
+		}
+		if failures = append(failures, err); ctx.Err() != nil {
+			break
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("cannot clone %s: %w", from.Name, err)
+	if len(failures) == 0 {
+		return errors.New("there is no server to copy, and no method in create_replica_methods has no_leader set")
 	}
-	return nil
+	return fmt.Errorf("cannot clone %s: %w", cmp.Or(order.From.Name, "from a backup"), errors.Join(failures...))
 }
 
-// makeRoom deletes the old data, if a remove_data_directory setting covers it.
-func (r *Repairer) makeRoom(ctx context.Context, from pgstate.Upstream, old pgstate.Data, afterFailedRewind bool) error {
+func (r *Repairer) cloneBy(ctx context.Context, order Order, method config.Method, keys ownFiles) error {
+	old := r.describeOld(ctx)
+	if method.Command != nil {
+		return r.restore(ctx, order, method, old, keys)
+	}
+	layout, err := r.planLayout(ctx, order.From)
+	if err != nil {
+		return err
+	}
+	return r.cloneBeside(ctx, order.From, layout, old, keys)
+}
+
+func (r *Repairer) describeOld(ctx context.Context) pgstate.Data {
+	old, err := r.dir.Describe(ctx)
+	if err != nil {
+		r.log.Warn("the old data cannot be read, so its WAL is kept only as long as the rest", "error", err)
+		return pgstate.Data{Condition: pgstate.Broken}
+	}
+	return old
+}
+
+// makeRoom deletes the old data, if it is expendable.
+func (r *Repairer) makeRoom(ctx context.Context, order Order) error {
 	const unchanged = "the old data is unchanged: free some space"
-	source, err := r.Identify(ctx, from)
+	old := r.describeOld(ctx)
+	if old.Condition == pgstate.Empty {
+		return errors.New("free some space")
+	}
+	source, err := r.Identify(ctx, order.From)
 	if err != nil {
 		return fmt.Errorf("%s (cannot read the source's history: %w)", unchanged, err)
 	}
-	cfg, setting := r.config(), "remove_data_directory_on_rewind_failure"
-	if !afterFailedRewind {
-		setting = "remove_data_directory_on_diverged_timelines"
-		if data, err := r.dir.Inspect(ctx); err != nil || Judge(data, source, false).Way != Clone {
-			return errors.Join(errors.New(unchanged+", or empty the data directory; no setting deletes data that is not known to have diverged"), err)
-		}
+	if err := r.checkExpendable(ctx, order, source); err != nil {
+		return fmt.Errorf("%s, or %w", unchanged, err)
 	}
-	if allowed := cfg.RemoveOnDivergedTimelines || (afterFailedRewind && cfg.RemoveOnRewindFailure); !allowed {
-		return fmt.Errorf("%s, or set postgresql.%s to have it deleted first", unchanged, setting)
-	}
-	if err := r.saveReplacedWAL(ctx, old, source.History); err != nil {
+	if _, err := r.saveReplacedWAL(ctx, old, source.History, linkFile); err != nil {
 		return err
 	}
-	r.log.Warn("deleting the old data, as the configuration allows, to make room for the copy")
+	r.log.Warn("deleting the old data, as the operator or the configuration allows, to make room for the copy")
 	return r.dir.Remove()
+}
+
+// checkExpendable says what it would take to let the old data go before a new copy is whole.
+func (r *Repairer) checkExpendable(ctx context.Context, order Order, source Source) error {
+	if order.ByOperator {
+		return nil
+	}
+	cfg, setting := r.config(), "remove_data_directory_on_rewind_failure"
+	if !order.AfterFailedRewind {
+		setting = "remove_data_directory_on_diverged_timelines"
+		if data, err := r.dir.Inspect(ctx); err != nil || Judge(data, source, false).Way != Clone {
+			return errors.Join(errors.New("run `pgbatonctl reinit`; no setting deletes data that is not known to have diverged"), err)
+		}
+	}
+	if allowed := cfg.RemoveOnDivergedTimelines || (order.AfterFailedRewind && cfg.RemoveOnRewindFailure); !allowed {
+		return fmt.Errorf("run `pgbatonctl reinit`, or set postgresql.%s to have it deleted first", setting)
+	}
+	return nil
 }
 
 func (r *Repairer) cloneBeside(ctx context.Context, from pgstate.Upstream, layout layout, old pgstate.Data, keys ownFiles) error {
@@ -96,15 +154,16 @@ func (r *Repairer) cloneBeside(ctx context.Context, from pgstate.Upstream, layou
 		if err != nil {
 			return err
 		}
-		return r.saveReplacedWAL(ctx, old, history)
+		_, err = r.saveReplacedWAL(ctx, old, history, linkFile)
+		return err
 	})
 }
 
 // saveReplacedWAL saves what a source with this history may lack. That of Broken
 // data was saved before the rewind that broke it.
-func (r *Repairer) saveReplacedWAL(ctx context.Context, old pgstate.Data, source wal.History) error {
+func (r *Repairer) saveReplacedWAL(ctx context.Context, old pgstate.Data, source wal.History, keep func(from, to string) error) (path string, err error) {
 	if old.Condition != pgstate.Intact {
-		return nil
+		return "", nil
 	}
 	tip := old.History.Tip()
 	fork, _ := findFork(old.History, wal.Position{Timeline: tip.Timeline, LSN: math.MaxUint64}, source)
@@ -114,11 +173,11 @@ func (r *Repairer) saveReplacedWAL(ctx context.Context, old pgstate.Data, source
 	} else if fork.LSN == math.MaxUint64 {
 		control, err := r.bin.ControlData(ctx, r.dir.Path())
 		if err != nil {
-			return err
+			return "", err
 		}
 		fork.LSN = control.Redo
 	}
-	return r.saveWAL(ctx, fork, linkFile)
+	return r.saveWAL(ctx, fork, keep)
 }
 
 func (r *Repairer) baseBackup(ctx context.Context, from pgstate.Upstream, layout layout, emptyDir string, staged datadir.Links) error {

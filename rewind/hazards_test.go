@@ -87,7 +87,7 @@ func TestRewindSparesOldDataInsideAMountedTablespace(t *testing.T) {
 	old.cfg.BasebackupArgs = append(old.cfg.BasebackupArgs, "--tablespace-mapping="+space+"="+mounted)
 	kept := filepath.Join(mounted, innerState, "old", "only here")
 	must(t, os.MkdirAll(kept, 0o700))
-	must(t, old.Clone(t.Context(), leader.upstream(), false))
+	must(t, old.Clone(t.Context(), Order{From: leader.upstream()}))
 	old.follow(leader)
 	diverge(old, old)
 
@@ -103,7 +103,7 @@ func TestCloneRefusesATablespaceInsideTheDataDirectory(t *testing.T) {
 	leader, standby := newPrimary(t, false), newServer(t, false)
 	space, inside := leader.withTablespace(t.TempDir()), filepath.Join(standby.dir.Path(), "space")
 	standby.cfg.BasebackupArgs = append(standby.cfg.BasebackupArgs, "--tablespace-mapping="+space+"="+inside)
-	if err := standby.Clone(t.Context(), leader.upstream(), false); err == nil || !strings.Contains(err.Error(), "inside the data directory") {
+	if err := standby.Clone(t.Context(), Order{From: leader.upstream()}); err == nil || !strings.Contains(err.Error(), "inside the data directory") {
 		t.Errorf("got %v", err)
 	}
 	standby.expect(Clone, leader.source())
@@ -131,7 +131,7 @@ func TestOnlyDivergedDataIsDeletedToMakeRoom(t *testing.T) {
 	leader.stop("fast")
 	leader.fillDisk()
 	leader.cfg.RemoveOnDivergedTimelines = true
-	if err := leader.Clone(t.Context(), old.upstream(), false); !errors.Is(err, errNoRoom) {
+	if err := leader.Clone(t.Context(), Order{From: old.upstream()}); !errors.Is(err, errNoRoom) {
 		t.Fatalf("cloning over data that has not diverged: %v", err)
 	}
 	leader.follow(old)
@@ -142,7 +142,7 @@ func TestOnlyDivergedDataIsDeletedToMakeRoom(t *testing.T) {
 	_, verdict := old.expect(Rewind, leader.source())
 	old.fillDisk()
 	old.cfg.RemoveOnDivergedTimelines = true
-	must(t, old.Clone(t.Context(), leader.upstream(), false))
+	must(t, old.Clone(t.Context(), Order{From: leader.upstream()}))
 	saved, _ := filepath.Glob(filepath.Join(old.dir.StateDir(), savedName, "*", old.dir.Geometry().SegmentName(verdict.Fork)))
 	if len(saved) != 1 {
 		t.Error("the segment with the fork was not saved")

@@ -103,13 +103,13 @@ func TestInterruptedRewindIsClonedWithTablespaceAndWALDirectory(t *testing.T) {
 	if err := old.Rewind(ctx, leader.upstream(), leader.source(), verdict.Fork); !errors.Is(err, context.Canceled) {
 		t.Fatalf("cancelled rewind: %v", err)
 	}
-	if err := old.Clone(ctx, leader.upstream(), true); err == nil {
+	if err := old.Clone(ctx, Order{From: leader.upstream(), AfterFailedRewind: true}); err == nil {
 		t.Fatal("a cancelled clone succeeded")
 	}
 	if data, _ := old.expect(Clone, leader.source()); data.Condition != pgstate.Broken {
 		t.Fatalf("after an interrupted rewind: %+v", data)
 	}
-	must(t, old.Clone(t.Context(), leader.upstream(), true))
+	must(t, old.Clone(t.Context(), Order{From: leader.upstream(), AfterFailedRewind: true}))
 	if after, _ := old.expect(Follow, leader.source()); after.ID == before.ID || !after.HasOld {
 		t.Errorf("before %+v, after %+v", before, after)
 	}

@@ -33,6 +33,10 @@ type Repairer struct {
 	progress func(cluster.Progress)
 	log      hclog.Logger
 
+	// lastMethod made the present data, and keys are those that the next clone must carry over.
+	lastMethod string
+	keys       ownFiles
+
 	tending, savingLeftovers sync.Mutex
 }
 

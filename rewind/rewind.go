@@ -42,7 +42,7 @@ func (r *Repairer) Rewind(ctx context.Context, from pgstate.Upstream, source Sou
 	if err != nil {
 		return fmt.Errorf("rewind from %s: %w", from.Name, err)
 	}
-	if err := r.saveWAL(ctx, fork, r.copyWritten); err != nil {
+	if _, err := r.saveWAL(ctx, fork, r.copyWritten); err != nil {
 		return err
 	}
 	defer r.tendInBackground(ctx)
@@ -99,6 +99,7 @@ func (r *Repairer) checkSource(ctx context.Context, from pgstate.Upstream, sourc
 		}
 	}
 	err = r.ask(ctx, from, func(ctx context.Context, conn *pgx.Conn) error {
+		r.hastenCheckpoint(ctx, conn, from, source)
 		var checkpointed int64
 		var mayRead, hasWAL bool
 		err := conn.QueryRow(ctx, `SELECT timeline_id::bigint,
@@ -115,7 +116,7 @@ func (r *Repairer) checkSource(ctx context.Context, from pgstate.Upstream, sourc
 			return fmt.Errorf("%w: role %s lacks EXECUTE on pg_ls_dir, pg_stat_file and pg_read_binary_file",
 				ErrCannotRewind, conn.Config().User)
 		}
-		if fork.LSN == 0 || r.config().Recovery["restore_command"] != "" {
+		if fork.LSN == 0 || r.restoreCommand(from) != "" {
 			return nil
 		}
 		err = conn.QueryRow(ctx, `SELECT (pg_catalog.pg_stat_file($1, true)).size IS NOT NULL`,
@@ -129,6 +130,31 @@ func (r *Repairer) checkSource(ctx context.Context, from pgstate.Upstream, sourc
 	return heldBySlots, err
 }
 
+// hastenCheckpoint asks a source that is a standby for a restartpoint. Nobody else
+// would, and its control file stays on the old timeline until then.
+func (r *Repairer) hastenCheckpoint(ctx context.Context, conn *pgx.Conn, from pgstate.Upstream, source Source) {
+	var lags bool
+	err := conn.QueryRow(ctx, `SELECT pg_catalog.pg_is_in_recovery() AND timeline_id::bigint <> $1 FROM pg_catalog.pg_control_checkpoint()`,
+		int64(source.History.Tip().Timeline)).Scan(&lags)
+	if err == nil && lags {
+		err = connect(ctx, from, r.config().Superuser, nil, func(ctx context.Context, conn *pgx.Conn) error {
+			_, err := conn.Exec(ctx, "CHECKPOINT")
+			return err
+		})
+	}
+	if err != nil {
+		r.log.Warn("cannot ask the source for a checkpoint", "error", err)
+	}
+}
+
+func (r *Repairer) restoreCommand(from pgstate.Upstream) string {
+	cfg := r.config()
+	if from.Remote {
+		return cfg.Remote.Recovery["restore_command"]
+	}
+	return cfg.Recovery["restore_command"]
+}
+
 // requireCheckpoint is the gate against rewinding too early. PostgreSQL 14 and 15
 // take the source's timeline from its control file, which lags a promotion.
 func requireCheckpoint(inControlFile wal.Timeline, source Source) error {
@@ -140,7 +166,7 @@ func requireCheckpoint(inControlFile wal.Timeline, source Source) error {
 
 // serverLocation returns the arguments that point postgres at the data and its configuration.
 func (r *Repairer) serverLocation() []string {
-	configFile := filepath.Join(cmp.Or(r.config().ConfigDir, r.dir.Path()), "postgresql.conf")
+	configFile := filepath.Join(cmp.Or(r.config().ConfigDir, r.dir.Path()), cmp.Or(r.config().BaseName, "postgresql")+".conf")
 	return []string{"-D", r.dir.Path(), "-c", "config_file=" + configFile}
 }
 
@@ -204,7 +230,7 @@ func (r *Repairer) rewindIn(ctx context.Context, dataDir string, from pgstate.Up
 func (r *Repairer) runRewind(ctx context.Context, dataDir string, from pgstate.Upstream, own ownFiles) (changed bool, err error) {
 	cfg := r.config()
 	args := slices.Concat(cfg.RewindArgs, []string{"--target-pgdata", dataDir, "--no-ensure-shutdown", "--no-sync", "--progress"})
-	if command := cfg.Recovery["restore_command"]; command != "" {
+	if command := r.restoreCommand(from); command != "" {
 		if err := lendRestoreCommand(dataDir, command, own); err != nil {
 			return false, err
 		}

@@ -29,14 +29,14 @@ const (
 
 // saveWAL keeps the segments past fork, those not yet archived and the history
 // files. Unarchived segments that end before fork are marked for TendSavedWAL.
-func (r *Repairer) saveWAL(ctx context.Context, fork wal.Position, keep func(from, to string) error) (err error) {
+func (r *Repairer) saveWAL(ctx context.Context, fork wal.Position, keep func(from, to string) error) (path string, err error) {
 	entries, err := os.ReadDir(r.dir.WALDir())
 	if err != nil {
-		return err
+		return "", err
 	}
 	saved := filepath.Join(r.dir.StateDir(), savedName, time.Now().UTC().Format(savedLayout))
 	if err := os.MkdirAll(saved, 0o700); err != nil {
-		return err
+		return "", err
 	}
 	defer func() {
 		if err != nil {
@@ -55,15 +55,15 @@ func (r *Repairer) saveWAL(ctx context.Context, fork wal.Position, keep func(fro
 			err = os.WriteFile(filepath.Join(saved, name+readySuffix), nil, 0o600)
 		}
 		if err = errors.Join(err, ctx.Err()); err != nil {
-			return err
+			return "", err
 		}
 	}
 	if files == 0 {
-		return os.Remove(saved)
+		return "", os.Remove(saved)
 	}
 	r.log.Info("saved diverged and unarchived WAL", "path", saved, "files", files, "fork", fork.String(),
 		"until", time.Now().Add(savedRetention).Format(time.DateOnly))
-	return errors.Join(durable.Sync(saved), durable.Sync(filepath.Dir(saved)), durable.Sync(r.dir.StateDir()))
+	return saved, errors.Join(durable.Sync(saved), durable.Sync(filepath.Dir(saved)), durable.Sync(r.dir.StateDir()))
 }
 
 func (r *Repairer) worthSaving(name string, fork wal.Position) (wanted, archive bool, err error) {

@@ -39,7 +39,7 @@ func must(t *testing.T, err error) {
 func newServer(t *testing.T, stateInside bool) *server {
 	s := &server{t: t, port: pgtest.FreePort(t)}
 	s.cfg.Replication.Username, s.cfg.Rewind.Username = "postgres", "rewinder"
-	s.cfg.BasebackupArgs = []string{"--no-sync"}
+	s.cfg.BasebackupArgs, s.cfg.Methods = []string{"--no-sync"}, []config.Method{{Name: "basebackup"}}
 	path, bin := filepath.Join(t.TempDir(), "data"), pgbin.Dir(pgtest.BinDir(t))
 	if stateInside {
 		must(t, os.MkdirAll(filepath.Join(path, "pgsql_tmp.pgbaton"), 0o700))
@@ -71,7 +71,7 @@ func newPrimary(t *testing.T, stateInside bool) *server {
 func (s *server) newStandby(args ...string) *server {
 	standby := newServer(s.t, false)
 	standby.cfg.BasebackupArgs = append(standby.cfg.BasebackupArgs, args...)
-	must(s.t, standby.Clone(s.t.Context(), s.upstream(), false))
+	must(s.t, standby.Clone(s.t.Context(), Order{From: s.upstream()}))
 	standby.follow(s)
 	return standby
 }

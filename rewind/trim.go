@@ -34,7 +34,7 @@ func (r *Repairer) Trim(ctx context.Context, after wal.Position, history wal.His
 		return fmt.Errorf("cannot trim WAL after %s: the data files may reflect it up to %s, so only a rewind can undo it",
 			after, data.Applied)
 	}
-	if err := r.saveWAL(ctx, after, r.copyWritten); err != nil {
+	if _, err := r.saveWAL(ctx, after, r.copyWritten); err != nil {
 		return err
 	}
 	defer r.tendInBackground(ctx)

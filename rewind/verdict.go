@@ -59,7 +59,7 @@ func Judge(local pgstate.Data, source Source, useRewind bool) Verdict {
 		return Verdict{Way: Wait, Reason: fmt.Sprintf("the data directory belongs to database system %s and the leader to %s; "+
 			"correct data_dir or scope, or move this data away to have the leader cloned", local.SystemID, source.SystemID)}
 	case local.Condition == pgstate.Broken:
-		return Verdict{Way: Clone, Reason: "a rewind left the data directory unusable"}
+		return Verdict{Way: Clone, Reason: "a rewind or a restore left the data directory unusable"}
 	case source.SystemID == "" || len(source.History) == 0:
 		return Verdict{Way: Wait, Reason: "the leader's history is not known yet"}
 	case local.End.Timeline == 0:

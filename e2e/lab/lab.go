@@ -50,6 +50,8 @@ type Options struct {
 	SmallSegments bool
 	// SeparateWAL puts pg_wal on Lab.WALVolume.
 	SeparateWAL bool
+	// BinDir holds PostgreSQL's programs, for a lab that cannot use those of PG_BIN.
+	BinDir string
 }
 
 // A Lab is one cluster and its network.
@@ -96,8 +98,10 @@ func New(ctx context.Context, options Options) (*Lab, error) {
 }
 
 func (l *Lab) build(ctx context.Context) (err error) {
-	if l.BinDir, err = pginstall.Find(); err != nil {
-		return err
+	if l.BinDir = l.options.BinDir; l.BinDir == "" {
+		if l.BinDir, err = pginstall.Find(); err != nil {
+			return err
+		}
 	}
 	if l.user, err = pginstall.Unprivileged(); err != nil {
 		return err

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -40,6 +39,9 @@ type Dir struct {
 
 	// moving says that a committed plan has yet to put all of the data in place.
 	moving atomic.Bool
+	// restoring says that the recorded restore is still at work, and opened that Open is over.
+	restoring atomic.Bool
+	opened    bool
 
 	// describing keeps two callers from each handing out a new identity.
 	describing sync.Mutex
@@ -81,6 +83,7 @@ func Open(path string, bin pgbin.Dir, log hclog.Logger) (*Dir, error) {
 		d.Close()
 		return nil, err
 	}
+	d.opened = true
 	return d, nil
 }
 
@@ -89,6 +92,11 @@ func (d *Dir) Path() string { return d.path }
 
 // StateDir returns the directory for what must outlive the data.
 func (d *Dir) StateDir() string { return d.state }
+
+// Scratch returns a private directory, which is deleted when the present change ends.
+func (d *Dir) Scratch() (string, error) {
+	return d.inState(stagingName), makeDir(d.inState(stagingName))
+}
 
 // Close releases the lock.
 func (d *Dir) Close() { _ = d.lock.Close() }
@@ -107,7 +115,7 @@ func FreeSpace(path string) (uint64, error) {
 
 // RequireStopped fails if a postmaster is running in the directory.
 func (d *Dir) RequireStopped() error {
-	content, err := os.ReadFile(d.inData("postmaster.pid"))
+	content, err := os.ReadFile(d.inData(lockFileName))
 	if err != nil {
 		return ignoreMissing(err)
 	}
@@ -179,11 +187,16 @@ func (d *Dir) checkContent() error {
 	if err != nil || len(names) == 0 || d.broken() {
 		return err
 	}
-	version, err := os.ReadFile(d.inData("PG_VERSION"))
-	if errors.Is(err, fs.ErrNotExist) {
+	if !exists(d.inData("PG_VERSION")) {
 		return fmt.Errorf("%s is neither empty (it has %q) nor a PostgreSQL data directory (it has no PG_VERSION); "+
 			"correct postgresql.data_dir, or empty it", d.path, names[0])
-	} else if err != nil {
+	}
+	return d.checkVersion()
+}
+
+func (d *Dir) checkVersion() error {
+	version, err := os.ReadFile(d.inData("PG_VERSION"))
+	if err != nil {
 		return err
 	}
 	if found := strings.TrimSpace(string(version)); found != strconv.Itoa(d.major) {

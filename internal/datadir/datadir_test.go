@@ -64,7 +64,7 @@ func TestLifeOfADirectory(t *testing.T) {
 	p.Moves = p.Moves[:len(p.Moves)/2]
 	must(t, p.carryOut())
 	first := reopen(pgstate.Intact)
-	if exists(d.inData(idName)) {
+	if exists(d.inData(dataIDName)) {
 		t.Error("looking at a directory wrote into it")
 	}
 	must(t, d.Adopt())
@@ -72,7 +72,7 @@ func TestLifeOfADirectory(t *testing.T) {
 		t.Fatalf("first %+v, again %+v", first, again)
 	}
 
-	must(t, os.Remove(d.inData(idName)))
+	must(t, os.Remove(d.inData(dataIDName)))
 	if !d.Lost() || reopen(pgstate.Intact).ID == first.ID {
 		t.Error("data restored by hand kept its identity")
 	}

@@ -14,11 +14,16 @@ import (
 )
 
 const (
-	// idName is in both the data directory and the state directory.
-	idName      = "pgbaton.id"
-	controlName = "global/pg_control"
+	// The ID is in both the state directory and the data directory. There it has
+	// a prefix that backup tools skip, so that restored data does not pass for the same.
+	idName       = "pgbaton.id"
+	dataIDName   = "pgsql_tmp.id.pgbaton"
+	lockFileName = "postmaster.pid"
+	controlName  = "global/pg_control"
 	// StandbySignal makes PostgreSQL start as a standby.
 	StandbySignal = "standby.signal"
+	// RecoverySignal makes it recover from the archive, and then take writes.
+	RecoverySignal = "recovery.signal"
 )
 
 // An identity is what stays the same for as long as the data is the same data.
@@ -40,11 +45,12 @@ func (d *Dir) Describe(ctx context.Context) (pgstate.Data, error) {
 	if err != nil {
 		return pgstate.Data{}, err
 	}
-	if len(names) == 0 && !exists(d.inState(workName)) && !d.moving.Load() {
+	unsettled := d.moving.Load() || exists(d.inState(restoreName))
+	if len(names) == 0 && !exists(d.inState(workName)) && !unsettled {
 		d.remember(nil)
 		return data, nil
 	}
-	if d.broken() || d.moving.Load() {
+	if d.broken() || unsettled {
 		d.remember(nil)
 		data.Condition = pgstate.Broken
 		data.ID, err = loadID(d.inState(idName))
@@ -97,7 +103,7 @@ func (d *Dir) differsFrom(known *identity) bool {
 		return errors.Is(err, fs.ErrNotExist)
 	}
 	unwritten := known.unwritten.Load()
-	id, err := loadID(d.inData(idName))
+	id, err := loadID(d.inData(dataIDName))
 	return !os.SameFile(controlFile, known.controlFile) || (err == nil && id != known.id && !unwritten)
 }
 
@@ -131,7 +137,7 @@ func (d *Dir) identify(ctx context.Context) (*identity, error) {
 
 // storedID returns the directory's ID, or "" unless both copies agree.
 func (d *Dir) storedID() (string, error) {
-	inData, dataErr := loadID(d.inData(idName))
+	inData, dataErr := loadID(d.inData(dataIDName))
 	inState, stateErr := loadID(d.inState(idName))
 	if err := errors.Join(dataErr, stateErr); err != nil || inData != inState {
 		return "", err
@@ -146,7 +152,7 @@ func (d *Dir) Adopt() error {
 	if known == nil || !known.unwritten.Load() {
 		return nil
 	}
-	if err := errors.Join(store(d.inData(idName), known.id), store(d.inState(idName), known.id)); err != nil {
+	if err := errors.Join(store(d.inData(dataIDName), known.id), store(d.inState(idName), known.id)); err != nil {
 		return err
 	}
 	known.unwritten.Store(false)

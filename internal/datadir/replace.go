@@ -58,12 +58,18 @@ func (d *Dir) Links() (Links, error) {
 // Create has build fill an empty directory, durably, and installs the result
 // under a new identity. A crash leaves the data directory Empty or whole.
 func (d *Dir) Create(ctx context.Context, build func(emptyDir string) error) error {
-	if names, err := dataEntries(d.path); err != nil {
+	if err := d.requireEmpty(); err != nil {
 		return err
-	} else if len(names) > 0 {
-		return fmt.Errorf("cannot create a cluster in %s: it is not empty", d.path)
 	}
 	return d.Replace(ctx, nil, func(emptyDir string, _ Links) error { return build(emptyDir) })
+}
+
+func (d *Dir) requireEmpty() error {
+	names, err := dataEntries(d.path)
+	if len(names) > 0 {
+		return fmt.Errorf("cannot create a cluster in %s: it is not empty", d.path)
+	}
+	return err
 }
 
 // Replace is Create for a directory that may hold data, which is kept until
@@ -92,8 +98,8 @@ func (d *Dir) Replace(ctx context.Context, links Links, build func(emptyDir stri
 	if err := inOrder(func() error { return build(staging, staged) }, ctx.Err); err != nil {
 		return err
 	}
-	// A copy brings its source's ID along. With none, it gets a new one.
-	if err := removeDurably(filepath.Join(staging, idName)); err != nil {
+	// A copy may bring its source's ID along. With none, it gets a new one.
+	if err := removeDurably(filepath.Join(staging, dataIDName)); err != nil {
 		return err
 	}
 	if err := d.adoptMode(staging); err != nil {
@@ -271,7 +277,7 @@ func (d *Dir) registerSide(dir string) (string, error) {
 	return side, store(d.inState(sidesName), append(sides[1:], side))
 }
 
-// resume finishes a committed plan, and clears away all that is temporary.
+// resume finishes a committed plan, undoes an unfinished restore, and clears away all that is temporary.
 func (d *Dir) resume() error {
 	p, planErr := load[plan](d.inState(planName))
 	sides, sidesErr := d.sides()
@@ -283,7 +289,7 @@ func (d *Dir) resume() error {
 		d.moving.Store(d.moving.Load() && err != nil)
 		return err
 	}
-	err := inOrder(p.carryOut, forget, d.leaveWorkDir, d.restoreStandbySignal)
+	err := inOrder(p.carryOut, forget, d.undoRestore, d.leaveWorkDir, d.restoreStandbySignal)
 	if err != nil {
 		return fmt.Errorf("cannot finish moving the data of %s: %w", d.path, err)
 	}
@@ -295,6 +301,9 @@ func (d *Dir) resume() error {
 	}
 	for _, side := range sides {
 		err = errors.Join(err, os.RemoveAll(filepath.Join(side, stagingName)), os.RemoveAll(filepath.Join(side, trashName)))
+		if !d.restoring.Load() {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(side, spareName)))
+		}
 		if side != d.state {
 			_ = os.Remove(side) // It stays if it holds old data.
 		}

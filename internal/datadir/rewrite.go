@@ -21,6 +21,13 @@ const (
 
 func (d *Dir) broken() bool { return exists(d.inData(brokenName)) }
 
+func (d *Dir) markBroken() error {
+	if err := unix.Mkfifo(d.inData(brokenName), 0o600); err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("create %s: %w", d.inData(brokenName), err)
+	}
+	return durable.Sync(d.path)
+}
+
 // Rewrite lets change alter the data in place, in a directory that holds nothing
 // else. The data is Broken from then on, across crashes too, unless change
 // reports that what it leaves is sound and durable. The identity is kept.
@@ -33,12 +40,11 @@ func (d *Dir) Rewrite(change func(dataDir string) (sound bool, err error)) error
 		return err
 	}
 	d.remember(nil)
-	if err := unix.Mkfifo(d.inData(brokenName), 0o600); err != nil {
-		return fmt.Errorf("create %s: %w", d.inData(brokenName), err)
+	if err := d.markBroken(); err != nil {
+		return err
 	}
 	dir, sound := d.path, true
-	err = durable.Sync(d.path)
-	if err == nil && (exists(d.inData(innerName)) || exists(d.inData("lost+found"))) {
+	if exists(d.inData(innerName)) || exists(d.inData("lost+found")) {
 		// pg_rewind would delete the state directory, and cannot read lost+found.
 		dir = d.inState(workName)
 		err = moveEntries(d.path, dir)
@@ -52,7 +58,7 @@ func (d *Dir) Rewrite(change func(dataDir string) (sound bool, err error)) error
 		return errors.Join(err, backErr)
 	}
 	return errors.Join(err, inOrder(
-		func() error { return store(d.inData(idName), id) },
+		func() error { return store(d.inData(dataIDName), id) },
 		func() error { return removeDurably(d.inData(brokenName)) }))
 }
 

@@ -31,7 +31,7 @@ func (s *Server) Bootstrap(ctx context.Context, b *config.Bootstrap) error {
 	if b == nil {
 		return errors.New("cannot create a cluster: the configuration has no bootstrap section")
 	}
-	c := s.config.Load()
+	c := s.configFor(founderSetup)
 	if strings.ContainsAny(c.Superuser.Username+c.Replication.Username+c.Rewind.Username+c.Database, "\r\n\x00\"") {
 		return errors.New("a role or database name holds a line break or a double quote: choose another")
 	}
@@ -39,6 +39,34 @@ func (s *Server) Bootstrap(ctx context.Context, b *config.Bootstrap) error {
 		return err
 	}
 	defer s.Changed()
+	switch {
+	case b.Method.Command != nil:
+		if err := s.dir.CheckScriptable(); err != nil {
+			return err
+		}
+		return s.dir.Found(ctx, func() error {
+			recovery, err := s.restoreBackup(ctx, c, b)
+			if err != nil {
+				return err
+			}
+			return s.finishFounding(ctx, c, b, recovery)
+		})
+	case b.After != nil:
+		return s.dir.Found(ctx, func() error {
+			if err := s.create(ctx, c, b, nil); err != nil {
+				return err
+			}
+			return s.finishFounding(ctx, c, b, "")
+		})
+	}
+	return s.create(ctx, c, b, roleStatements(c, nil))
+}
+
+// create runs initdb, and then statements in the configured database.
+func (s *Server) create(ctx context.Context, c *config.PostgreSQL, b *config.Bootstrap, statements []string) error {
+	if c.Superuser.Password == "" {
+		statements = append(statements, "ALTER ROLE "+identifier(c.Superuser.Username)+" PASSWORD NULL")
+	}
 	return s.dir.Create(ctx, func(dir string) error {
 		if err := s.initdb(ctx, c, dir, b.Initdb); err != nil {
 			return err
@@ -48,7 +76,7 @@ func (s *Server) Bootstrap(ctx context.Context, b *config.Bootstrap) error {
 				return err
 			}
 		}
-		if err := s.runAlone(ctx, dir, c.Database, roleStatements(c)...); err != nil {
+		if err := s.runAlone(ctx, dir, c.Database, statements...); err != nil {
 			return err
 		}
 		return seedHBA(c, b, filepath.Join(dir, hbaFile))
@@ -109,23 +137,30 @@ func (s *Server) runAlone(ctx context.Context, dir, database string, statements 
 
 func identifier(name string) string { return pgx.Identifier{name}.Sanitize() }
 
-func roleStatements(c *config.PostgreSQL) []string {
-	define := func(verb string, role config.Role, attributes string) string {
-		password := "NULL"
-		if role.Password != "" {
-			password = "E" + quote(role.Password)
-		}
-		return fmt.Sprintf("%s ROLE %s %s PASSWORD %s", verb, identifier(role.Username), attributes, password)
+// defineRole leaves the password of a restored role alone, unless one is configured.
+func defineRole(role config.Role, exists bool, attributes string) string {
+	verb := "CREATE"
+	if exists {
+		verb = "ALTER"
 	}
-	statements := []string{define("ALTER", c.Superuser, "LOGIN")}
+	if role.Password != "" {
+		attributes += " PASSWORD E" + quote(role.Password)
+	}
+	return fmt.Sprintf("%s ROLE %s %s", verb, identifier(role.Username), attributes)
+}
+
+func superuserStatement(c *config.PostgreSQL) string { return defineRole(c.Superuser, true, "LOGIN") }
+
+func roleStatements(c *config.PostgreSQL, existing []string) []string {
+	statements := []string{superuserStatement(c)}
 	if c.Replication.Username != c.Superuser.Username {
-		statements = append(statements, define("CREATE", c.Replication, "LOGIN REPLICATION"))
+		statements = append(statements, defineRole(c.Replication, slices.Contains(existing, c.Replication.Username), "LOGIN REPLICATION"))
 	}
 	if c.Rewind.Username == c.Superuser.Username {
 		return statements
 	}
 	if c.Rewind.Username != c.Replication.Username {
-		statements = append(statements, define("CREATE", c.Rewind, "LOGIN"))
+		statements = append(statements, defineRole(c.Rewind, slices.Contains(existing, c.Rewind.Username), "LOGIN"))
 	}
 	for _, function := range rewindFunctions {
 		statements = append(statements, "GRANT EXECUTE ON FUNCTION pg_catalog."+function+" TO "+identifier(c.Rewind.Username))
