@@ -26,6 +26,7 @@ func (s *story) backUpAnAccident(pgbackrest string) (before string) {
 			-c archive_command='` + pgbackrest + ` archive-push %p'"`)
 	sql("CREATE TABLE notes AS SELECT 'in the backup' AS note")
 	run(pgbackrest + " stanza-create; " + pgbackrest + " backup")
+	sql("SELECT pg_sleep(1)") // A backup's time is in whole seconds, and must be before the target.
 	sql("INSERT INTO notes VALUES ('in the archive')")
 	before = sql("SELECT now()")
 	sql("DELETE FROM notes")

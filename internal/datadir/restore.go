@@ -57,7 +57,7 @@ func (d *Dir) Found(ctx context.Context, fill func() error) error {
 // Restore is Replace for a fill that can write only to the data directory
 // itself, which it finds empty. A failure or a crash brings the old data back.
 func (d *Dir) Restore(ctx context.Context, fill func() error) error {
-	if err := d.resume(); err != nil {
+	if err := inOrder(d.resume, d.Adopt); err != nil {
 		return err
 	}
 	aside := oldName
@@ -79,7 +79,7 @@ func (d *Dir) Restore(ctx context.Context, fill func() error) error {
 // so does a failure, unless fill has touched nothing.
 func (d *Dir) RestoreOver(ctx context.Context, fill func() error) error {
 	// Restore tools take a lock file for a running server.
-	if err := inOrder(d.resume, d.RequireStopped, func() error { return removeDurably(d.inData(lockFileName)) }); err != nil {
+	if err := inOrder(d.resume, d.Adopt, d.RequireStopped, func() error { return removeDurably(d.inData(lockFileName)) }); err != nil {
 		return err
 	}
 	before := d.Survey()
