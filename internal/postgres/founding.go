@@ -160,7 +160,11 @@ func execute(ctx context.Context, conn *pgx.Conn, statements ...string) error {
 }
 
 func (s *Server) postBootstrap(ctx context.Context, c *config.PostgreSQL, command config.Command, socketDir string) error {
-	env, err := scripts.Login(socketDir, c.Superuser)
+	secrets, err := s.dir.Scratch()
+	if err != nil {
+		return err
+	}
+	env, err := scripts.Login(secrets, c.Superuser)
 	if err != nil {
 		return err
 	}
