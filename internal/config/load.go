@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"regexp"
 	"strings"
 
@@ -19,6 +20,9 @@ func Load(path string, environ []string) (*Local, error) {
 	root, err := r.readSources(path, environ)
 	if err != nil {
 		return nil, err
+	}
+	if len(root.fields) == 0 && len(r.errs) == 0 {
+		return nil, fmt.Errorf("%s: holds no settings; `pgbaton --generate-sample-config FILE` writes a file to start from", root.source)
 	}
 	r.checkKeys(root, "")
 	name := r.memberName(root)

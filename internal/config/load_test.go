@@ -49,6 +49,7 @@ func TestLayers(t *testing.T) {
 func TestMistakesAreNamed(t *testing.T) {
 	for _, c := range [][3]string{
 		{"scope:", "scpoe:", `node.yml:1: scpoe: unknown key; did you mean "scope"`},
+		{"name: pg-1", "name: pg-1\ntags:\n\u00a0 nofailover: true", "node.yml:4: has a no-break space"},
 		{"name: pg-1", "", "name is missing"},
 		{"etcd3:", "consul:", "store is not supported"},
 		{"  connect_address: 10.0.0.1:5432\n", "", "set postgresql.connect_address"},

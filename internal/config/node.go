@@ -218,6 +218,8 @@ func (b *builder) fillMap(n *node, y *yaml.Node, depth int) error {
 			inherited = append(append(inherited, value), value.items...)
 		case key.Kind != yaml.ScalarNode:
 			return fmt.Errorf("%s: a key must be a plain word; look for a template's {{ }} that was not filled in", value.source)
+		case strings.ContainsRune(key.Value, '\u00a0'):
+			return fmt.Errorf("%s: has a no-break space, as text copied from a web page may; use plain spaces", value.source)
 		case n.fields[key.Value] != nil:
 			b.repeats = append(b.repeats, fmt.Sprintf("%s: replaces what was set at %s; keep one of the two", value.place(), n.fields[key.Value].source))
 			fallthrough

@@ -272,7 +272,7 @@ func (r *reader) options(n *node, refuse func(*node, string, ...any), reserved s
 		}
 		for _, key := range item.keys() {
 			value := item.get(key)
-			if on, isFlag := value.scalar.(bool); !isFlag {
+			if on, isBool := parseBool(value.text); !isBool || quantity.MatchString(value.text) {
 				add(value, key+"="+r.text(value, ""))
 			} else if on {
 				add(value, key)

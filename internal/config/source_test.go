@@ -46,6 +46,9 @@ func TestInlineConfigurationStandsInForAFile(t *testing.T) {
 	if _, err := LoadClient(filepath.Join(dir, "missing.yml"), nil); err == nil {
 		t.Error("a missing file went unnoticed")
 	}
+	if _, err := Load(t.TempDir(), nil); err == nil || !strings.Contains(err.Error(), "holds no settings") {
+		t.Errorf("an empty directory: %v", err)
+	}
 	if _, err := LoadClient("", []string{"PATRONI_CONFIGURATION=[a]"}); err == nil || !strings.Contains(err.Error(), configurationVariable) {
 		t.Errorf("a list as the configuration: %v", err)
 	}
