@@ -39,7 +39,6 @@ func admitting(admit func(*http.Request) error) func(http.Handler) http.Handler 
 				writeError(w, err)
 				return
 			}
-			spareConnection(r)
 			next.ServeHTTP(w, r)
 		})
 	}

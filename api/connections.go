@@ -60,7 +60,7 @@ func (c *connections) context(ctx context.Context, conn net.Conn) context.Contex
 	})
 }
 
-// spareConnection lets an admitted request take as long as it needs.
+// spareConnection lets a request that has been admitted, and has arrived whole, take as long as it needs.
 func spareConnection(r *http.Request) {
 	if spare, ok := r.Context().Value(spareKey{}).(func()); ok {
 		spare()

@@ -33,7 +33,7 @@ func maskSecrets(text []byte) (masked []byte, changed bool) {
 				value[i] = hide(key, inner)
 			}
 		default:
-			if text, _ := value.(string); secretKey.MatchString(key) || secretText.MatchString(text) {
+			if text, _ := value.(string); key != "pgpass" && secretKey.MatchString(key) || secretText.MatchString(text) {
 				changed = true
 				return mask
 			}

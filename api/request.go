@@ -70,6 +70,7 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64, optional bool
 	} else if err != nil {
 		return nil, failure(http.StatusBadRequest, "The body did not arrive whole: %v", err)
 	}
+	spareConnection(r)
 	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))); len(body) == 0 {
 		body = []byte("{}")
 	}

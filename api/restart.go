@@ -43,6 +43,8 @@ func readRestart(w http.ResponseWriter, r *http.Request) (order restart, err err
 	}
 	var request struct {
 		RestartRequest
+		// An empty schedule is a script's mistake, and must not mean now.
+		Schedule *string `json:"schedule"`
 		// The first counts by its presence, and the second may be a number.
 		OnlyPending json.RawMessage `json:"restart_pending"`
 		Timeout     json.RawMessage `json:"timeout"`
@@ -70,8 +72,8 @@ func readRestart(w http.ResponseWriter, r *http.Request) (order restart, err err
 			return order, err
 		}
 	}
-	if request.Schedule != "" {
-		order.at, err = parseSchedule(request.Schedule, time.Now())
+	if request.Schedule != nil {
+		order.at, err = parseSchedule(*request.Schedule, time.Now())
 	}
 	return order, err
 }

@@ -6,6 +6,7 @@ package api
 import (
 	"container/list"
 	"context"
+	stdlog "log"
 	"maps"
 	"net"
 	"net/http"
@@ -107,11 +108,22 @@ func NewServer(node Node, peers http.Handler, log hclog.Logger) *http.Server {
 		WriteTimeout:   clientPatience,
 		IdleTimeout:    time.Minute,
 		MaxHeaderBytes: maxRequestBytes,
-		// Anyone can cause these lines, and a plain TCP check of an HTTPS port does every time.
-		ErrorLog: log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+		ErrorLog:       stdlog.New(serverLog{log}, "", 0),
 	}
 	httpServer.RegisterOnShutdown(stop)
 	return httpServer
+}
+
+// A serverLog keeps quiet about failed handshakes: every plain TCP check of an HTTPS port is one.
+type serverLog struct{ hclog.Logger }
+
+func (l serverLog) Write(line []byte) (int, error) {
+	level, text := hclog.Warn, strings.TrimSpace(string(line))
+	if strings.Contains(text, "TLS handshake error") {
+		level = hclog.Debug
+	}
+	l.Log(level, text)
+	return len(line), nil
 }
 
 func (s *server) routes(peers http.Handler) http.Handler {

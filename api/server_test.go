@@ -1,7 +1,6 @@
 package api
 
 import (
-	"context"
 	"errors"
 	"net/http"
 	"net/http/httptest"
@@ -11,61 +10,18 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/pgbaton/pgbaton/dcs"
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/cluster"
-	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/peer"
-	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
-type fakeNode struct {
-	Node
-	snapshot Snapshot
-	secret   string
-	local    *config.Local
-	answer   ha.Answer
-	url      string
-	handler  http.Handler
-	heard    chan int
-}
-
-func (n *fakeNode) Snapshot() *Snapshot                       { return &n.snapshot }
-func (n *fakeNode) Secret() string                            { return n.secret }
-func (n *fakeNode) Local() *config.Local                      { return n.local }
-func (n *fakeNode) Ask(context.Context, ha.Request) ha.Answer { return n.answer }
-
-// newPair starts a leader and its quorum standby.
-func newPair(t *testing.T) (a, b *fakeNode) {
-	view := &cluster.View{Leader: "a", Settings: cluster.DefaultSettings(), Record: &cluster.Record{
-		Mode: cluster.SyncQuorum, Quorum: cluster.NewQuorum([]cluster.Voter{{Name: "b"}}, 1),
-	}}
-	start := func(member cluster.Member, status ha.Status) *fakeNode {
-		n := &fakeNode{secret: "s", local: &config.Local{}, answer: ha.Answer{Leader: "b"}, heard: make(chan int, 9)}
-		n.handler = NewServer(n, peer.Receiver("c", func(m *int) { n.heard <- *m }), hclog.NewNullLogger()).Handler
-		server := httptest.NewServer(n.handler)
-		t.Cleanup(server.Close)
-		n.url, member.APIURL, status.State = server.URL, server.URL+"/patroni", cluster.StateRunning
-		view.Members = append(view.Members, member)
-		n.snapshot = Snapshot{Stored: &dcs.Snapshot{}, Scope: "demo", Member: member, Status: status, View: view, At: clock.Now()}
-		return n
-	}
-	a = start(cluster.Member{Name: "a", Agent: &cluster.AgentStatus{}}, ha.Status{Writable: true, LeadsUntil: clock.Now().Add(time.Hour)})
-	b = start(
-		cluster.Member{Name: "b", Tags: map[string]any{"dc": "x"}, Agent: &cluster.AgentStatus{Doing: "waiting for c"}},
-		ha.Status{Readable: true, LagKnown: true, Lag: cluster.Lag{ReplayBytes: 2 << 20},
-			Postgres: pgstate.Observation{State: pgstate.Standby, Streaming: true, Replayed: 7}},
-	)
-	return a, b
-}
+var nullLog = hclog.NewNullLogger()
 
 func (n *fakeNode) expect(t *testing.T, path string, want int) {
 	t.Helper()
 	for _, method := range []string{http.MethodGet, http.MethodHead, http.MethodOptions} {
-		w := httptest.NewRecorder()
-		n.handler.ServeHTTP(w, httptest.NewRequest(method, path, nil))
-		if w.Code != want {
+		if w := n.serve(httptest.NewRequest(method, path, nil)); w.Code != want {
 			t.Errorf("%s %s on %s: %d, want %d", method, path, n.snapshot.Member.Name, w.Code, want)
 		}
 	}
@@ -156,12 +112,11 @@ func TestSwitchover(t *testing.T) {
 
 func TestPeerStreamNeedsTheCredential(t *testing.T) {
 	a, _ := newPair(t)
-	w := httptest.NewRecorder()
-	a.handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, peer.Path, nil))
-	if w.Code != 401 || !strings.Contains(w.Body.String(), "pgbaton/secret") {
+	w := a.serve(httptest.NewRequest(http.MethodGet, peer.Path, nil))
+	if w.Code != 401 || w.Header().Get("WWW-Authenticate") == "" || !strings.Contains(w.Body.String(), "pgbaton/secret") {
 		t.Errorf("got %d %s", w.Code, w.Body)
 	}
-	sender := peer.NewSender[int]("c", func() peer.Identity { return peer.Identity{Credential: SecretCredential("s")} }, hclog.NewNullLogger())
+	sender := peer.NewSender[int]("c", func() peer.Identity { return peer.Identity{Credential: SecretCredential("s")} }, nullLog)
 	defer sender.Close()
 	for want := range 3 {
 		sender.Send(cluster.Address{Name: "a", APIURL: a.url}, &want)

@@ -3,11 +3,14 @@ package peer
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -146,4 +149,32 @@ func FuzzReadMessages(f *testing.F) {
 			}
 		})
 	})
+}
+
+func TestTheOldStreamServesUntilANewAddressCanBeTrusted(t *testing.T) {
+	old, notes := newInbox(t, "a"), make(chan string, 99)
+	secured := httptest.NewUnstartedServer(Receiver("/service/é", func(n *note) { notes <- n.Text }))
+	secured.Config.ErrorLog = hclog.NewNullLogger().StandardLogger(nil)
+	secured.StartTLS()
+	t.Cleanup(secured.Close)
+	moved := cluster.Address{Name: "a", APIURL: secured.URL}
+	if _, err := openStream(t.Context(), moved.APIURL, "/service/é", someone); !strings.Contains(refusalRemedy(err), "ctl.cacert") {
+		t.Fatalf("with an unknown authority: %v", err)
+	}
+
+	var trust atomic.Pointer[tls.Config]
+	s := NewSender[note]("/service/é", func() Identity { return Identity{someone.Credential, trust.Load()} }, hclog.NewNullLogger())
+	t.Cleanup(s.Close)
+	s.Send(old.Address, &note{"before"})
+	old.expect(t, "before")
+	s.Send(moved, &note{"meanwhile"})
+	old.expect(t, "meanwhile")
+
+	authorities := x509.NewCertPool()
+	authorities.AddCert(secured.Certificate())
+	trust.Store(&tls.Config{RootCAs: authorities})
+	if got := next(t, notes); got != "meanwhile" {
+		t.Errorf("got %q", got)
+	}
+	next(t, old.ends)
 }
