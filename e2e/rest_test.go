@@ -169,5 +169,6 @@ func TestRESTServesLoadBalancersDashboardsAndScripts(t *testing.T) {
 	s.must(json.Unmarshal([]byte(s.serves(primary, "/history", "a switchover was requested")), &history))
 	s.must(require(len(history) == 1 && len(history[0]) == 7 && history[0][4] == standby.Name && history[0][6] != 0.0, "the history is %v", history))
 	s.end()
-	s.neverLogged(password)
+	// PostgreSQL itself logs the new value of any parameter.
+	s.none("password in an agent's log", s.Log.Lines().Decisions().With(password))
 }
