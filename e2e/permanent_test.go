@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"fmt"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -171,4 +173,61 @@ func TestPermanentLogicalSlotIsNotStartedAfreshOnANewPrimary(t *testing.T) {
 	s.same("the primary", s.whole(), first)
 	c.drain(first)
 	s.end()
+}
+
+// Patroni 3.0.2 publishes the positions of logical slots only.
+func TestPatroniSharesPermanentSlotsWithPgbaton(t *testing.T) {
+	s, theirs := begin(t, patroniOptions(2, logicalCluster()))
+	ours := s.Others(theirs)[0]
+	s.swap(ours, syscall.SIGKILL)
+	s.whole()
+	s.sql(theirs, "CREATE TABLE events (id int)")
+	declared := time.Now()
+	s.patchConfig(theirs, `{"slots": {`+declareCDC+`}}`)
+	s.becomes(theirs, slotColumn("cdc", "confirmed_flush_lsn IS NOT NULL"), "t")
+	c := &consumer{s: s}
+	c.awaitReady(theirs, declared, ours)
+	s.whole()
+
+	for _, turn := range [][2]*lab.Host{{theirs, ours}, {ours, theirs}} {
+		leader, standby := turn[0], turn[1]
+		c.write(leader)
+		c.drain(leader)
+		c.write(leader)
+		s.copiesReach(leader, "cdc", "confirmed_flush_lsn")
+		s.switchOverByREST(leader, standby)
+		s.same("the primary", s.whole(), standby)
+		c.drain(standby)
+	}
+	s.end()
+}
+
+func TestPermanentSlotsFollowAStandbyLeader(t *testing.T) {
+	s := stage(t, lab.Options{Dynamic: lab.Settings{"loop_wait": 1}})
+	origin, leader, follower := s.Nodes[0], s.Nodes[1], s.Nodes[2]
+	for _, node := range s.Others(origin) {
+		s.configure(node, lab.Settings{
+			"scope": "far", "restapi.auth": "admin:sesame", "bootstrap.dcs.slots.archiver.type": "physical",
+			"bootstrap.dcs.standby_cluster.host": origin.IP, "bootstrap.dcs.standby_cluster.port": 5432,
+		})
+	}
+	s.credential = url.UserPassword("admin", "sesame")
+	s.must(origin.StartAgent())
+	s.must(leader.StartAgent())
+	s.eventually(func() error { return leader.Check(s.ctx, "/standby-leader") })
+	s.must(follower.StartAgent())
+	for _, node := range s.Others(origin) {
+		s.becomes(node, slotColumn("archiver", "count(*)"), "1")
+	}
+
+	position := s.sql(origin, "CREATE TABLE t ()", "SELECT pg_current_wal_flush_lsn()")
+	s.sql(origin, "CREATE TABLE beyond AS SELECT 1")
+	s.becomes(follower, "TABLE beyond", "1")
+	s.sql(leader, "SELECT pg_replication_slot_advance('archiver', '"+position+"')")
+	s.becomes(follower, slotColumn("archiver", "restart_lsn"), position)
+
+	s.patchConfig(leader, `{"slots": null}`)
+	for _, node := range s.Others(origin) {
+		s.becomes(node, slotColumn("archiver", "count(*)"), "0")
+	}
 }

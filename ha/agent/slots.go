@@ -177,7 +177,11 @@ func (w *statusWatch) isCurrent(s *api.Snapshot) bool {
 // consultSource does the part of a standby's work that needs the primary.
 func (p *permanentSlots) consultSource(ctx context.Context, s *api.Snapshot, situation slots.Situation, missing []string) error {
 	leader := followedLeader(s)
-	if leader == nil || time.Since(p.sourceAt) < sourceInterval {
+	if leader == nil {
+		p.stream = stream{}
+		return nil
+	}
+	if time.Since(p.sourceAt) < sourceInterval {
 		return nil
 	}
 	p.sourceAt = time.Now()

@@ -40,13 +40,13 @@ func describe(steps []step) string {
 func TestPlanPermanent(t *testing.T) {
 	type change = func(*Situation)
 	var (
-		leading    change = func(c *Situation) { c.Leads = true }
-		paused     change = func(c *Situation) { c.Paused = true }
-		nofailover change = func(c *Situation) { c.Holds = false }
-		noLogical  change = func(c *Situation) { c.HoldsLogical = false }
-		stale      change = func(c *Situation) { c.Current = false }
-		member     change = func(c *Situation) { c.Members = []string{"x"} }
-		self       change = func(c *Situation) { c.Self = "x" }
+		leading    = func(c *Situation) { c.Leads = true }
+		paused     = func(c *Situation) { c.Paused = true }
+		nofailover = func(c *Situation) { c.Holds = false }
+		noLogical  = func(c *Situation) { c.HoldsLogical = false }
+		stale      = func(c *Situation) { c.Current = false }
+		member     = func(c *Situation) { c.Members = []string{"x"} }
+		self       = func(c *Situation) { c.Self = "x" }
 	)
 	at := func(lsn wal.LSN) change { return func(c *Situation) { c.Published = map[string]wal.LSN{"x": lsn} } }
 	ignoring := func(rule config.Slot) change { return func(c *Situation) { c.Ignored = []config.Slot{rule} } }

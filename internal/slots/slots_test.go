@@ -71,6 +71,9 @@ func TestTend(t *testing.T) {
 			t.Errorf("advanced to %s, want %s", got, needs)
 		}
 
+		n.Must(memoryFile(n.Server).Save(memory{"node_c": {Kind: physical, Held: true}}))
+		tend(nil, []string{"node-c"}, "node-c")
+		n.Must(memoryFile(n.Server).Save(nil))
 		tend(nil, []string{"node-c"})
 		if got := n.SQL(`SELECT string_agg(slot_name, ',') FROM pg_replication_slots`); got != "users" {
 			t.Errorf("left with slots %q", got)
