@@ -10,13 +10,18 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
+	"io"
 	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sys/unix"
+
+	"github.com/pgbaton/pgbaton/internal/dnstest"
 )
 
 // EtcdDomain has the names of etcd's members, for a test that gives hosts a resolver.
@@ -161,4 +166,33 @@ func (l *Lab) LeaseLeft(ctx context.Context, lease int64) (seconds int64, err er
 		return err
 	})
 	return seconds, err
+}
+
+// PublishEtcd gives every host a resolver that finds etcd's members only through
+// the SRV records of a service in EtcdDomain. The caller closes the name server.
+func (l *Lab) PublishEtcd(ctx context.Context, service string) (io.Closer, error) {
+	var conn net.PacketConn
+	err := l.Clients.enter("net", unix.CLONE_NEWNET, func() (err error) {
+		conn, err = net.ListenPacket("udp", net.JoinHostPort(clientAddress, "53"))
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	addresses, records := map[string]string{}, []net.SRV{}
+	for _, member := range l.etcdHosts() {
+		name := member.Name + "." + EtcdDomain
+		addresses[name], records = member.IP, append(records, net.SRV{Target: name, Port: 2379})
+	}
+	dnstest.Serve(conn).Set("_"+service+"._tcp."+EtcdDomain, records...)
+	for _, h := range append(slices.Clone(l.Nodes), l.Clients) {
+		for name, text := range map[string]string{"hosts": "", "resolv.conf": "nameserver " + clientAddress + "\n"} {
+			own := filepath.Join(l.Home, name)
+			err = errors.Join(err, os.WriteFile(h.Path(own), []byte(text), 0o644))
+			_, mountErr := h.RunAsRoot(ctx, "mount", "--bind", own, filepath.Join("/etc", name))
+			err = errors.Join(err, mountErr)
+		}
+		err = errors.Join(err, h.SetNames(addresses))
+	}
+	return conn, err
 }
