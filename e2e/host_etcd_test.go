@@ -32,15 +32,17 @@ func (s *story) memberLeases() map[string]int64 {
 // renews checks that the members still have the same leases, and waits for a renewal of each.
 func (s *story) renews(leases map[string]int64) {
 	s.t.Helper()
-	last, waiting := map[string]int64{}, maps.Clone(leases)
+	endsBy, waiting := map[string]time.Time{}, maps.Clone(leases)
 	s.eventually(func() error {
 		for name, lease := range waiting {
+			asked := time.Now()
 			left, err := s.LeaseLeft(s.ctx, lease)
 			s.must(errors.Join(err, require(left > 0, "%s has lost its lease", name)))
-			if before, seen := last[name]; seen && left > before {
+			if end, seen := endsBy[name]; !seen {
+				endsBy[name] = time.Now().Add(left + time.Second) // etcd rounds down
+			} else if asked.Add(left).After(end) {
 				delete(waiting, name)
 			}
-			last[name] = left
 		}
 		return require(len(waiting) == 0, "these leases are not renewed: %v", waiting)
 	})
@@ -49,7 +51,7 @@ func (s *story) renews(leases map[string]int64) {
 
 func TestHostEtcdCredentialsExpireAndRotateWithNoLeaseLost(t *testing.T) {
 	// With asynchronous replication, the lease is all the authority that the primary has.
-	s := stage(t, lab.Options{Nodes: 2, SmallSegments: true, Dynamic: lab.Settings{"synchronous_mode": false, "loop_wait": 2, "ttl": 60}})
+	s := stage(t, lab.Options{Nodes: 2, SmallSegments: true, Dynamic: lab.Settings{"synchronous_mode": false, "loop_wait": 1, "ttl": 60}})
 	primary, standby := s.Nodes[0], s.Nodes[1]
 	file := func(name string) string { return filepath.Join(s.Shared, name) }
 	save := func(name string, content ...[]byte) {

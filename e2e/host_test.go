@@ -69,6 +69,7 @@ func TestHostWatchdogRunsOnlyUnderAPrimary(t *testing.T) {
 	s.logs(first, time.Time{}, "timeout=25s")
 	barred(true)
 	s.must(require(first.Switchover(s.ctx, second) != nil, "a node with no watchdog took over"))
+	s.undisturbed(first)
 	secondDog := s.watchdogOf(second)
 	barred(false)
 

@@ -156,16 +156,16 @@ func (l *Lab) SetEtcdPassword(ctx context.Context, user, password string) error 
 	})
 }
 
-// LeaseLeft returns the seconds that a lease has left, or -1 if it is gone.
-func (l *Lab) LeaseLeft(ctx context.Context, lease int64) (seconds int64, err error) {
+// LeaseLeft returns the whole seconds that a lease has left; negative if it is gone.
+func (l *Lab) LeaseLeft(ctx context.Context, lease int64) (left time.Duration, err error) {
 	err = l.tellEtcd(ctx, func(ctx context.Context, c *clientv3.Client) error {
 		answer, err := c.TimeToLive(ctx, clientv3.LeaseID(lease))
 		if err == nil {
-			seconds = answer.TTL
+			left = time.Duration(answer.TTL) * time.Second
 		}
 		return err
 	})
-	return seconds, err
+	return left, err
 }
 
 // PublishEtcd gives every host a resolver that finds etcd's members only through
