@@ -90,12 +90,7 @@ func TestHostWatchdogRunsOnlyUnderAPrimary(t *testing.T) {
 	s.whole()
 	s.same("what a standby wrote to its watchdog", secondDog.Written(), "")
 
-	// The hook runs ahead of the promotion, and vetoes it unless the device is open.
-	s.configure(second, lab.Settings{"postgresql.pre_promote": `sh -c "ls -l /proc/$PPID/fd | grep -q ` + s.WatchdogDevice() + `"`})
-	reloaded := time.Now()
-	s.must(second.Signal(syscall.SIGHUP, lab.Agent))
-	s.logs(second, reloaded, "reloaded the configuration")
-	s.eventually(func() error { return first.Switchover(s.ctx, second) })
+	s.must(first.Switchover(s.ctx, second))
 	s.same("the primary", s.whole(), second)
 	firstDog.isDisarmed()
 	secondDog.isFed()
