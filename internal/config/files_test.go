@@ -149,6 +149,7 @@ func TestNoMessageShowsAPassword(t *testing.T) {
 		{"password: change-me}", "password:hunter2}"}, {"password: change-me}", "password=hunter2}"}, {"password: change-me}", "password: a,hunter2}"},
 		{"change-me}", "*hunter2}"}, {"change-me}", "!hunter2 }"}, {"change-me}", "[hunter2]}"}, {"change-me}", "{hunter2}}"}, {"change-me}", "@hunter2}"},
 		{"change-me}", "hunter2, password: hunter2}"}, {"change-me}", "hunter2, password_file: /absent}"}, {"password: change-me}", "pasword: hunter2}"},
+		{"password: change-me}", "password:hunter2: x}"},
 		{"hosts: ", "url: http://u:hunter2@h:x #"}, {":8008", ":8008\n  auth: hunter2"}, {":8008", ":8008\n  authentication: u:hunter2"},
 		{":8008", ":8008\n  certfile: |\n    -----BEGIN KEY-----\n    hunter2"},
 		{"  pg_hba:", "  pre_promote: fence 'hunter2\n  pg_hba:"}, {"  pg_hba:", "  parameters: {primary_conninfo: password=hunter2}\n  pg_hba:"},
