@@ -114,6 +114,7 @@ func TestHostEtcdCredentialsExpireAndRotateWithNoLeaseLost(t *testing.T) {
 	configure(primary, nil)
 	configure(standby, nil)
 	s.launchLedBy(primary)
+	standbyStarted := s.startedAt(standby)
 	leases, round := s.memberLeases(), 0
 	// Tokens expire between an agent's requests, so this also takes new ones each time.
 	works := func() {
@@ -133,12 +134,17 @@ func TestHostEtcdCredentialsExpireAndRotateWithNoLeaseLost(t *testing.T) {
 	works()
 	s.must(s.SetEtcdPassword(s.ctx, user, password+"2"))
 	works()
+	// The replication password changes with it, and a reconnection falls in the gap.
 	changed := time.Now()
+	s.sql(primary, "ALTER ROLE "+lab.Replicator+" PASSWORD '"+password+"replication'", "SELECT pg_terminate_backend(pid) FROM pg_stat_replication")
+	s.logs(standby, changed, "password authentication failed")
+	common["postgresql.authentication.replication.password"] = password + "replication"
 	s.must(s.SetEtcdPassword(s.ctx, user, password+"3"))
 	s.logs(primary, changed, "check etcd3.username and etcd3.password")
 	common["etcd3.password"] = password + "3"
 	save("ca.pem", old.PEM, renewed.PEM)
 	reload("reloaded the configuration")
+	s.whole()
 
 	// Half a pair leaves the old one in service, through a restart of every member.
 	save("cert.pem", newCertificate)
@@ -148,6 +154,7 @@ func TestHostEtcdCredentialsExpireAndRotateWithNoLeaseLost(t *testing.T) {
 	s.must(s.SecureEtcd(s.ctx, renewed))
 	works()
 
+	s.same("the start of the standby", s.startedAt(standby), standbyStarted)
 	s.undisturbed(primary)
 	s.end()
 	s.neverLogged(password)
