@@ -53,7 +53,7 @@ func TestCtlShowsAndSteersACluster(t *testing.T) {
 	s.ctlSays("__start_pgbatonctl", "completion", "bash")
 
 	s.ctlSays("a;b\nFalse;None\n", "query", "-c", "SELECT pg_is_in_recovery() a, NULL b", "--delimiter", ";")
-	s.ctlAnswering("SELECT 1; SELECT 1.50 n, pg_is_in_recovery() r, current_database() d", 0, `[{"d":"template1","n":1.50,"r":true}]`,
+	s.ctlAnswering("SELECT 1; SELECT 1.50 n, pg_is_in_recovery() r, current_database() d", 0, `[{"d": "template1", "n": 1.50, "r": true}]`,
 		"query", "-m", standby.Name, "-d", "template1", "-f", "-", "--format", "json")
 	s.ctlFails("division by zero", "query", "-c", "SELECT 1/0")
 	s.ctlAnswering("wrong\n", 1, "password authentication failed", "query", "-U", lab.Superuser, "--password", "-c", "SELECT 1")
@@ -107,12 +107,12 @@ func TestCtlNeedsConsentToLoseCommits(t *testing.T) {
 	s.stop(standby, syscall.SIGTERM)
 	s.acknowledged()
 	s.stopWrites()
-	s.must(primary.Lose(s.ctx))
+	s.stop(primary, syscall.SIGTERM)
 	s.must(standby.StartAgent())
 	s.ctlComesToSay("--accept-data-loss", "explain")
 	s.ctlFails("could lose acknowledged commits", "failover", "--candidate", standby.Name, "--force")
 	s.same("the standby's recovery", s.sql(standby, "SELECT pg_is_in_recovery()"), "t")
-	s.ctlAnswering("y\naccept data loss\n", 0, "Successfully failed over", "failover", "--candidate", standby.Name)
+	s.ctlAnswering("y\ny\naccept data loss\n", 0, "Successfully failed over", "failover", "--candidate", standby.Name)
 	s.same("the primary", s.whole(primary), standby)
 }
 

@@ -31,7 +31,7 @@ func TestReading(t *testing.T) {
 	f.try(
 		trial{args: "list demo", want: prettyTable},
 		trial{args: "list demo -f tsv", want: "demo\tb\tb.invalid\tReplica\tstreaming\t1\t0/100\t0\t0/10\t3\t{dc: x}\n"},
-		trial{args: "list demo -f json", want: `[{"Cluster":"demo","Host":"a.invalid","Member":"a","Role":"Leader","State":"running","TL":1},`},
+		trial{args: "list demo -f json", want: `[{"Cluster": "demo", "Host": "a.invalid", "Member": "a", "Role": "Leader", "State": "running", "TL": 1}, {`},
 		trial{args: "list demo -f yaml", want: "  Replay Lag: 3\n"},
 		trial{args: "list demo -e", want: "| Pending restart | Pending restart reason | Scheduled restart | Tags  |"},
 		trial{args: "list other", want: "+ Cluster: other (uninitialized) "},

@@ -68,7 +68,7 @@ func (s *session) letConfigSettle(ctx context.Context) error {
 }
 
 func (s *session) awaitNothingPending(ctx context.Context) error {
-	return s.await(ctx, "the new settings", s.noticeTime()+readTimeout, func() error {
+	return s.await(ctx, "the new settings", s.noticeTime()+askTimeout, func() error {
 		if pending := membersWhere(s.View, func(m *cluster.Member) bool { return m.PendingRestart }); len(pending) > 0 {
 			return notYet("a restart is still pending on %s", joinNames(pending))
 		}
@@ -123,7 +123,7 @@ func (r *rollout) checkLeader() error {
 
 // awaitRaisedStandbys keeps the leader from getting a limit that would stop a standby's replay.
 func (r *rollout) awaitRaisedStandbys(ctx context.Context) error {
-	return r.await(ctx, "the standbys to have their higher limits", r.noticeTime()+readTimeout, func() error {
+	return r.await(ctx, "the standbys to have their higher limits", r.noticeTime()+askTimeout, func() error {
 		for _, standby := range standbys(r.View) {
 			if raises, _ := pendingLimits(standby); raises && len(standby.PendingChanges) > 0 {
 				return notYet("%s must restart before the leader", standby.Name)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -51,16 +52,26 @@ func (a *app) show(t table, f format) error {
 
 // showDocument prints a value as json, or as the same in yaml.
 func (a *app) showDocument(document any, f format) error {
-	var encoded strings.Builder
+	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(document)
-	shown := encoded.String()
-	if err == nil && f != "json" {
-		shown, err = jsonToYAML([]byte(shown))
+	if err := encoder.Encode(document); err != nil {
+		return err
 	}
+	convert := jsonToYAML
+	if f == "json" {
+		convert = spaceJSON
+	}
+	shown, err := convert(encoded.Bytes())
 	a.print(shown)
 	return err
+}
+
+// spaceJSON puts a space after each colon and comma, as patronictl does. Scripts grep for that.
+func spaceJSON(data []byte) (string, error) {
+	var lines bytes.Buffer
+	err := json.Indent(&lines, data, "", "")
+	return strings.NewReplacer(",\n", ", ", "\n", "").Replace(lines.String()) + "\n", err
 }
 
 // jsonToYAML sorts the keys, and indents as patronictl does.
@@ -79,7 +90,7 @@ func jsonToYAML(data []byte) (string, error) {
 
 // decodeJSON keeps every digit of a number.
 func decodeJSON(data []byte) (value any, err error) {
-	decoder := json.NewDecoder(strings.NewReader(string(data)))
+	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	err = decoder.Decode(&value)
 	return value, err
