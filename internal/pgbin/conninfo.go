@@ -47,7 +47,7 @@ func Keywords(connURL string, role config.Role) (map[string]string, error) {
 	keywords["user"] = role.Username
 	// A closed server turns other sessions away by this setting.
 	keywords["options"] = strings.TrimSpace(keywords["options"] + " -c local_preload_libraries=")
-	return keywords, nil
+	return keywords, UnlockKey(keywords, role)
 }
 
 // urlParts splits off the list of hosts, which net/url cannot read.

@@ -1,13 +1,214 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
 
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
-// CheckChange says what would be wrong with a configuration, beyond what is wrong with the present one.
-func (s *Server) CheckChange(context.Context, config.PostgreSQL) error { return nil }
+// variants returns a configuration as it applies in each role that a member can have.
+func variants(c *config.PostgreSQL) []*config.PostgreSQL {
+	all := []*config.PostgreSQL{
+		forSetup(c, pgstate.Setup{Role: cluster.RolePrimary}),
+		forSetup(c, pgstate.Setup{Role: cluster.RoleReplica}),
+		forSetup(c, pgstate.Setup{Role: cluster.RoleStandbyLeader}),
+		forSetup(c, pgstate.Setup{Role: cluster.RoleStandbyLeader, Upstream: pgstate.Upstream{Remote: true}}),
+	}
+	seen := map[string]bool{}
+	return slices.DeleteFunc(all, func(c *config.PostgreSQL) bool {
+		key := fingerprint(c)
+		repeated := seen[key]
+		seen[key] = true
+		return repeated
+	})
+}
 
-// CheckConfig says why PostgreSQL could not start with the present configuration, if it could not.
-func (s *Server) CheckConfig(context.Context) error { return nil }
+// fingerprint is the same for configurations that get the same verdict.
+func fingerprint(c *config.PostgreSQL) string {
+	return fmt.Sprintf("%q %q %q %q", userSettings(c), c.HBA, c.Ident, includedFile(c))
+}
+
+func (s *Server) allFaults(ctx context.Context, c *config.PostgreSQL) (faults []fault, err error) {
+	for _, variant := range variants(c) {
+		v, err := s.vet(ctx, variant)
+		if err != nil {
+			return nil, fmt.Errorf("cannot check the parameters: %w", err)
+		}
+		faults = append(faults, v.faults...)
+	}
+	return faults, nil
+}
+
+// CheckChange says what would be wrong with a configuration, beyond what is
+// wrong with the present one. On a node with no data it can check only names.
+func (s *Server) CheckChange(ctx context.Context, changed config.PostgreSQL) error {
+	present := s.config.Load()
+	if slices.EqualFunc(variants(present), variants(&changed), func(a, b *config.PostgreSQL) bool { return fingerprint(a) == fingerprint(b) }) {
+		return nil
+	}
+	faults, err := s.allFaults(ctx, &changed)
+	if err != nil || len(faults) == 0 {
+		return err
+	}
+	known, err := s.allFaults(ctx, present)
+	if err != nil {
+		return err
+	}
+	var problems []string
+	for _, f := range faults {
+		if !slices.ContainsFunc(known, func(old fault) bool { return old.subject == f.subject && old.value == f.value }) {
+			known, problems = append(known, f), append(problems, f.subject+": "+f.problem)
+		}
+	}
+	if len(problems) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(problems, "; "))
+}
+
+// CheckConfig says why PostgreSQL could not start with the present
+// configuration, if it could not. A start leaves out the faults in pgbaton's
+// own, so the cause is in ALTER SYSTEM, a file kept by hand, or the address.
+func (s *Server) CheckConfig(ctx context.Context) error {
+	wanted := forSetup(s.config.Load(), *cmp.Or(s.setup.Load(), &pgstate.Setup{}))
+	if err := s.checkAddress(wanted); err != nil {
+		return err
+	}
+	v, err := s.vet(ctx, wanted)
+	if err != nil {
+		return err
+	}
+	c := v.applyTo(*wanted, true)
+	t := trial{settings: userSettings(c), withAuto: true, forced: c.ClusterWide}
+	path, _ := listPath(c, "hba_file", hbaFile)
+	if c.HBA == nil {
+		t.hba = "local all all reject"
+		if rules, err := os.ReadFile(path); err == nil {
+			t.hba = string(rules)
+		}
+	}
+	o, err := s.try(ctx, c, t)
+	if err != nil {
+		return ctx.Err() // With no verdict, the restart is the operator's call.
+	}
+	if o.fatal != "" {
+		return fmt.Errorf("%s; correct it with ALTER SYSTEM, or in %s", o.explain(), resolve(c.ConfigDir, includedFile(c)))
+	}
+	if faults := ruleFaults(o, strings.Split(t.hba, "\n")); c.HBA == nil && len(faults) > 0 {
+		return fmt.Errorf("%s: %s; correct that file", path, faults[0].problem)
+	}
+	return nil
+}
+
+// checkAddress tries an address that the running server does not have yet.
+func (s *Server) checkAddress(c *config.PostgreSQL) error {
+	if r := s.run.Load(); r.alive() && r.info().port != strconv.Itoa(c.Port) {
+		if err := portFree(c); err != nil {
+			return err
+		}
+	}
+	for _, host := range c.ListenAddresses {
+		listener, err := net.Listen("tcp", net.JoinHostPort(strings.TrimPrefix(host, "*"), "0"))
+		if err == nil {
+			_ = listener.Close()
+		}
+		if !errors.Is(err, syscall.EADDRNOTAVAIL) {
+			return nil // PostgreSQL needs only one.
+		}
+	}
+	return fmt.Errorf("this host has no address %s: correct postgresql.listen", strings.Join(c.ListenAddresses, " or "))
+}
+
+// verdicts are kept until the configuration is set again, so that a failover waits for none.
+type verdicts struct {
+	mu      sync.Mutex
+	entries map[string]*verdictEntry
+	// complete says that every role's is there, or on its way.
+	complete bool
+}
+
+type verdictEntry struct {
+	done    chan struct{}
+	verdict *verdict
+	err     error
+}
+
+func (v *verdicts) forget() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.entries, v.complete = map[string]*verdictEntry{}, false
+}
+
+// usableConfig returns the configuration for a Setup, less its faults.
+func (s *Server) usableConfig(ctx context.Context, setup pgstate.Setup, starting bool) (*config.PostgreSQL, error) {
+	whole := s.config.Load()
+	c := forSetup(whole, setup)
+	if err := s.ensureFiles(c); err != nil {
+		return nil, err
+	}
+	s.verdicts.mu.Lock()
+	entry := s.verdictFor(c, starting)
+	if !s.verdicts.complete {
+		s.verdicts.complete = true
+		for _, variant := range variants(whole) {
+			s.verdictFor(variant, false)
+		}
+	}
+	s.verdicts.mu.Unlock()
+	select {
+	case <-entry.done:
+	case <-ctx.Done():
+		return nil, fmt.Errorf("check the parameters: %w", ctx.Err())
+	}
+	if entry.err != nil {
+		return nil, entry.err
+	}
+	return entry.verdict.applyTo(*c, starting), nil
+}
+
+// verdictFor begins a vetting unless there is one. A start takes a new look at
+// old faults, which may have been cured. The caller holds s.verdicts.mu.
+func (s *Server) verdictFor(c *config.PostgreSQL, starting bool) *verdictEntry {
+	key := fingerprint(c)
+	if entry := s.verdicts.entries[key]; entry != nil {
+		select {
+		case <-entry.done:
+			if entry.err == nil && (!starting || len(entry.verdict.faults) == 0 && entry.verdict.untried == nil) {
+				return entry
+			}
+		default:
+			return entry
+		}
+	}
+	entry := &verdictEntry{done: make(chan struct{})}
+	s.verdicts.entries[key] = entry
+	go func() {
+		defer close(entry.done)
+		if entry.verdict, entry.err = s.vet(s.life, c); entry.err == nil {
+			s.warnOf(entry.verdict)
+		}
+	}()
+	return entry
+}
+
+func (s *Server) warnOf(v *verdict) {
+	for _, f := range v.faults {
+		s.WarnSparingly("PostgreSQL would not accept a setting", "setting", f.subject, "problem", f.problem, "outcome", cmp.Or(f.instead, "left out"))
+	}
+	if v.untried != nil && !errors.Is(v.untried, fs.ErrNotExist) {
+		s.WarnSparingly("cannot check the values of the parameters", "error", v.untried.Error())
+	}
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/procs"
 )
 
 const (
@@ -27,15 +28,23 @@ const (
 func (s *Server) Configure(ctx context.Context, setup pgstate.Setup) error {
 	s.Changed()
 	defer s.Changed()
-	revision, err := s.writeFiles(ctx, s.configFor(setup), setup)
+	c, err := s.usableConfig(ctx, setup, false)
 	if err != nil {
 		return err
 	}
+	revision, err := s.writeFiles(c, setup)
+	if err != nil {
+		return err
+	}
+	if !s.backedUp.Load() {
+		s.backUpFiles(c)
+	}
+	setup.StandbyList = standbyList(c, setup)
 	if err := s.Reload(ctx); err != nil {
 		return err
 	}
 	err = s.admin.Do(ctx, func(conn *pgx.Conn) error {
-		standby, err := awaitReload(ctx, conn, revision, setup)
+		standby, err := awaitReload(ctx, conn, mainPath(c), revision, setup)
 		if err != nil || standby {
 			return err
 		}
@@ -63,7 +72,7 @@ func (s *Server) Reload(ctx context.Context) error {
 const loadedQuery = `
 SELECT coalesce(current_setting('` + revisionParameter + `', true), ''), pg_is_in_recovery(),
        current_setting('synchronous_standby_names'), current_setting('primary_conninfo') <> '',
-       current_setting('primary_slot_name')`
+       current_setting('primary_slot_name'), current_setting('config_file')`
 
 // A bad value costs only its own setting; other errors void the whole reload.
 const rejectionQuery = `
@@ -72,12 +81,12 @@ SELECT coalesce(string_agg(concat(sourcefile, ' line ', sourceline, ': ', error)
 FROM setting WHERE error IS NOT NULL
   AND NOT EXISTS (SELECT FROM setting WHERE name = '` + revisionParameter + `' AND applied)`
 
-func awaitReload(ctx context.Context, conn *pgx.Conn, revision string, setup pgstate.Setup) (standby bool, err error) {
+func awaitReload(ctx context.Context, conn *pgx.Conn, path, revision string, setup pgstate.Setup) (standby bool, err error) {
 	began := time.Now()
 	err = Poll(ctx, func() (bool, error) {
-		var loaded, list, slot, rejection string
+		var loaded, list, slot, file, rejection string
 		var upstream bool
-		if err := conn.QueryRow(ctx, loadedQuery).Scan(&loaded, &standby, &list, &upstream, &slot); err != nil {
+		if err := conn.QueryRow(ctx, loadedQuery).Scan(&loaded, &standby, &list, &upstream, &slot, &file); err != nil {
 			return false, err
 		}
 		switch {
@@ -87,6 +96,8 @@ func awaitReload(ctx context.Context, conn *pgx.Conn, revision string, setup pgs
 			return false, errors.New("PostgreSQL kept its old primary_conninfo or primary_slot_name; its log has the cause")
 		case loaded == revision || time.Since(began) < reloadPatience:
 			return loaded == revision, nil
+		case procs.Resolve(file) != procs.Resolve(path):
+			return false, fmt.Errorf("PostgreSQL reads %s, not %s: make postgresql.config_dir and config_base_name match, or restart it", file, path)
 		}
 		if err := conn.QueryRow(ctx, rejectionQuery).Scan(&rejection); err != nil || rejection == "" {
 			return false, err
@@ -154,9 +165,7 @@ var (
 func standbyNames(list string) []string {
 	names := listEntry.FindAllString(listMethod.ReplaceAllString(list, ""), -1)
 	for i, name := range names {
-		if name[0] == '"' {
-			names[i] = strings.ReplaceAll(name[1:len(name)-1], `""`, `"`)
-		}
+		names[i] = unquote(name)
 	}
 	return names
 }

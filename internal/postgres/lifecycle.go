@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,7 +23,6 @@ import (
 // Start launches PostgreSQL and returns once the postmaster exists. Data that
 // is set to be a standby's becomes a primary's only by promotion.
 func (s *Server) Start(ctx context.Context, setup pgstate.Setup, asPrimary bool) error {
-	c := s.configFor(setup)
 	if r, _, err := s.current(ctx); err != nil {
 		return err
 	} else if r != nil {
@@ -40,22 +40,51 @@ func (s *Server) Start(ctx context.Context, setup pgstate.Setup, asPrimary bool)
 	if err := fixMode(s.dir.Path()); err != nil {
 		return err
 	}
+	c, err := s.usableConfig(ctx, setup, true)
+	if err != nil {
+		return err
+	}
 	settings := commandLineSettings(c)
+	s.makeRoomForData(settings)
 	if !asPrimary {
 		if err := s.prepareStandby(ctx, settings); err != nil {
 			return err
 		}
 	}
-	if err := s.dropUnusable(ctx, settings); err != nil {
+	if _, err := s.writeFiles(c, setup); err != nil {
 		return err
 	}
-	if _, err := s.writeFiles(ctx, c, setup); err != nil {
-		return err
-	}
-	if err := s.backUpFiles(c); err != nil {
-		s.log.Warn("cannot back up the configuration files", "error", err)
-	}
+	s.backUpFiles(c)
 	return s.launch(ctx, s.arguments(c, settings))
+}
+
+// makeRoomForData raises the settings that are too low for the replication slots
+// and prepared transactions on disk, with which PostgreSQL would not start.
+func (s *Server) makeRoomForData(settings map[string]string) {
+	raise := func(name, value string) {
+		s.WarnSparingly("keeping a parameter higher than configured, for the replication slots or prepared transactions that exist",
+			"parameter", name, "value", value)
+		settings[name] = value
+	}
+	for name, dir := range map[string]string{"max_replication_slots": "pg_replslot", "max_prepared_transactions": "pg_twophase"} {
+		entries, _ := os.ReadDir(filepath.Join(s.dir.Path(), dir)) // PostgreSQL reports a failure.
+		if configured, err := strconv.Atoi(settings[name]); err == nil && configured < len(entries) {
+			raise(name, strconv.Itoa(len(entries)))
+		}
+	}
+	if settings["wal_level"] == "replica" && hasLogicalSlot(filepath.Join(s.dir.Path(), "pg_replslot")) {
+		raise("wal_level", "logical")
+	}
+}
+
+func hasLogicalSlot(dir string) bool {
+	// A slot's file has a header, the slot's name, and then its database, if any.
+	const database = 16 + 64
+	slots, _ := os.ReadDir(dir)
+	return slices.ContainsFunc(slots, func(slot os.DirEntry) bool {
+		state, _ := os.ReadFile(filepath.Join(dir, slot.Name(), "state"))
+		return len(state) >= database+4 && binary.NativeEndian.Uint32(state[database:]) != 0
+	})
 }
 
 // prepareStandby marks the data as a standby's, and raises the limits that
@@ -89,7 +118,8 @@ func fixMode(dir string) error {
 }
 
 func (s *Server) arguments(c *config.PostgreSQL, settings map[string]string) []string {
-	args := []string{"-D", s.dir.Path(), "--config-file=" + filepath.Join(c.ConfigDir, mainFile)}
+	// A data_directory in a file, perhaps copied from another host, would outrank -D.
+	args := []string{"-D", s.dir.Path(), "--config-file=" + mainPath(c), "--data_directory=" + s.dir.Path()}
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		args = append(args, "--"+name+"="+settings[name])
 	}

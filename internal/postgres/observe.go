@@ -144,6 +144,9 @@ func (s *Server) question(ctx context.Context, r *run) (o pgstate.Observation) {
 	switch {
 	case err == nil:
 		s.admin.warm(r)
+		if o.State == pgstate.Primary {
+			s.tendRoles(r)
+		}
 		return o
 	case errors.Is(err, ErrStarting):
 		return s.observeStartup(r)

@@ -231,6 +231,7 @@ func (s *Server) explainExit(ctx context.Context, r *run, lockFileLeft bool) (de
 }
 
 func (s *Server) explainFailedStart(ctx context.Context) string {
+	s.verdicts.forget() // A library or a certificate may have gone since.
 	c := s.config.Load()
 	if err := portFree(c); err != nil {
 		return err.Error()

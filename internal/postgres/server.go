@@ -63,13 +63,21 @@ type Server struct {
 
 	observer, admin, chores *Session
 
-	// switchedRoute says that the agent, having no password, was refused by
+	// switchedRoute says that the agent was refused by
 	// the configured one of TCP and the Unix socket, and let in by the other.
 	switchedRoute atomic.Bool
 
-	pending pendingCache
-	catalog catalog
-	warned  sync.Map
+	// setup is the one last written, if any.
+	setup atomic.Pointer[pgstate.Setup]
+	// lists is held to change pg_hba.conf or pg_ident.conf.
+	lists    sync.Mutex
+	backedUp atomic.Bool
+
+	verdicts verdicts
+	roles    rolesCheck
+	pending  pendingCache
+	catalog  catalog
+	warned   sync.Map
 }
 
 // New returns a Server. It starts nothing.
@@ -87,13 +95,21 @@ func New(o Options) *Server {
 }
 
 // SetConfig sets the configuration for the next Start or Configure.
-func (s *Server) SetConfig(c config.PostgreSQL) { s.config.Store(&c) }
+func (s *Server) SetConfig(c config.PostgreSQL) {
+	s.config.Store(&c)
+	s.verdicts.forget()
+}
 
-// configFor returns the configuration as it applies to a Setup.
-func (s *Server) configFor(setup pgstate.Setup) *config.PostgreSQL {
-	c := s.config.Load().ForRole(setup.Role)
+// forSetup returns a configuration as it applies to a Setup.
+func forSetup(whole *config.PostgreSQL, setup pgstate.Setup) *config.PostgreSQL {
+	c := whole.ForRole(setup.Role)
 	if setup.Upstream.Remote {
 		c.Recovery = c.Remote.Recovery
+	}
+	// Only the general parameters show whether synchronous_mode allows this one.
+	const list = "synchronous_standby_names"
+	if whole.Parameters[list] == "" && c.Parameters[list] != "" {
+		delete(c.Parameters, list) // ForRole has made a copy.
 	}
 	return &c
 }

@@ -81,6 +81,7 @@ func TestWaysToStop(t *testing.T) {
 		return int(client.PgConn().PID())
 	}
 
+	a.Observe(a.Ctx) // The first look ends with another query.
 	observer, _ := strconv.Atoi(a.SQL(`SELECT pid FROM pg_stat_activity WHERE query LIKE '%pg_postmaster_start_time%' AND pid <> pg_backend_pid()`))
 	postgres.Signal(observer, syscall.SIGSTOP)
 	a.AwaitState(pgstate.Silent)
@@ -129,10 +130,9 @@ func TestWaysToStop(t *testing.T) {
 	wantError(t, a.CheckPort(), "already in use")
 	failsWith("already in use")
 	a.Must(listener.Close())
-	a.Config.HBA = []string{"nonsense"}
-	a.SetConfig(a.Config)
+	a.Must(os.WriteFile(filepath.Join(a.Config.DataDir, "pg_hba.conf"), []byte("nonsense\n"), 0o600))
 	failsWith("pg_hba.conf")
-	a.Config.Parameters["work_mem"] = "plenty"
+	a.Must(os.WriteFile(filepath.Join(a.Config.DataDir, "postgresql.auto.conf"), []byte("work_mem = plenty\n"), 0o600))
 	failsWith("work_mem")
 }
 

@@ -158,13 +158,18 @@ func (s *Server) connect(ctx context.Context, r *run, extra map[string]string) (
 		maps.Copy(target.RuntimeParams, extra)
 		return pgx.ConnectConfig(ctx, target)
 	}
-	passwordless := c.Superuser.Password == ""
-	switched := passwordless && s.switchedRoute.Load()
+	switched := s.switchedRoute.Load()
 	conn, err := dial(switched)
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && passwordless && strings.HasPrefix(refusal.Code, notAuthorizedClass) {
-		if other, otherErr := dial(!switched); otherErr == nil {
-			s.switchedRoute.Store(!switched)
-			return other, nil
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && strings.HasPrefix(refusal.Code, notAuthorizedClass) {
+		admits := func(route bool) bool {
+			if conn, _ = dial(route); conn != nil { // The first refusal is the one to report.
+				s.switchedRoute.Store(route)
+			}
+			return conn != nil
+		}
+		bySocket := info.socketDir != ""
+		if admits(!switched) || s.admitSelf(c, r, bySocket) == nil && admits(c.UseUnixSocket != bySocket) {
+			return conn, nil
 		}
 	}
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == cannotConnectNow && r.info().status == "standby" {
@@ -185,6 +190,12 @@ func connConfig(c *config.PostgreSQL, info lockInfo, host string) (*pgx.ConnConf
 		"min_protocol_version": "3.0", "max_protocol_version": "3.0",
 	}
 	maps.Copy(keywords, c.Superuser.Options)
+	if err := pgbin.UnlockKey(keywords, c.Superuser); err != nil {
+		return nil, err
+	}
+	if keywords["sslmode"] == "verify-full" && host == "127.0.0.1" {
+		host = "localhost" // Certificates give the name more often than the address.
+	}
 	maps.Copy(keywords, map[string]string{
 		"host": host, "port": info.port, "dbname": c.Database, "user": c.Superuser.Username,
 		"passfile": os.DevNull, "target_session_attrs": "any", "connect_timeout": "0",
@@ -206,6 +217,7 @@ func connConfig(c *config.PostgreSQL, info lockInfo, host string) (*pgx.ConnConf
 		"default_transaction_isolation":       "read committed",
 		"jit":                                 "off",
 		"log_statement":                       "none",
+		"session_preload_libraries":           "",
 		closingParameter:                      "",
 	}
 	return target, nil

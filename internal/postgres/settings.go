@@ -1,13 +1,13 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -46,26 +46,26 @@ func commandLineSettings(c *config.PostgreSQL) map[string]string {
 	return settings
 }
 
-// fileSettings returns what goes into postgresql.conf.
-func fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[string]string, error) {
+// standbyList returns the synchronous_standby_names for a Setup. The
+// configuration has the user's own only while synchronous_mode is off.
+func standbyList(c *config.PostgreSQL, setup pgstate.Setup) string {
+	return cmp.Or(setup.StandbyList, c.Parameters["synchronous_standby_names"])
+}
+
+// fileSettings returns what goes into postgresql.conf, given a vetted configuration.
+func (s *Server) fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[string]string, error) {
 	settings := map[string]string{
 		"wal_retrieve_retry_interval": "100ms",
 		"tcp_user_timeout":            "10s",
 		// One call in place of one for each file, before every crash recovery.
 		"recovery_init_sync_method": "syncfs",
-		"hba_file":                  filepath.Join(c.ConfigDir, hbaFile),
-		"ident_file":                filepath.Join(c.ConfigDir, identFile),
 	}
-	for name, value := range c.Parameters {
-		if name = strings.ToLower(name); !slices.Contains(recoveryParameters, name) {
-			settings[name] = value
-		}
-	}
-	delete(settings, "config_file")
-	delete(settings, "data_directory")
-	delete(settings, revisionParameter)
+	maps.Copy(settings, c.Parameters)
 	maps.Copy(settings, commandLineSettings(c))
-	settings["synchronous_standby_names"] = setup.StandbyList
+	settings["hba_file"], _ = listPath(c, "hba_file", hbaFile)
+	settings["ident_file"], _ = listPath(c, "ident_file", identFile)
+	settings["synchronous_standby_names"] = standbyList(c, setup)
+	settings[usersListParameter] = strconv.FormatBool(standbyList(c, setup) != setup.StandbyList)
 	if setup.Closed {
 		settings[closingParameter] = closingLibrary
 	}
@@ -99,7 +99,7 @@ func fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[string]string,
 	if setup.Upstream.ConnURL == "" {
 		return settings, nil
 	}
-	keywords, err := upstreamKeywords(c, setup.Upstream)
+	keywords, err := s.upstreamKeywords(c, setup.Upstream)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +108,7 @@ func fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[string]string,
 	return settings, nil
 }
 
-func upstreamKeywords(c *config.PostgreSQL, upstream pgstate.Upstream) (map[string]string, error) {
+func (s *Server) upstreamKeywords(c *config.PostgreSQL, upstream pgstate.Upstream) (map[string]string, error) {
 	given, err := pgbin.Keywords(upstream.ConnURL, c.Replication)
 	if err != nil {
 		return nil, fmt.Errorf("the address of %s: %w", upstream.Name, err)
@@ -122,7 +122,18 @@ func upstreamKeywords(c *config.PostgreSQL, upstream pgstate.Upstream) (map[stri
 	if c.Replication.Password != "" {
 		keywords["passfile"] = c.PGPass
 	}
-	return keywords, nil
+	// PostgreSQL logs primary_conninfo, and has no other place for sslpassword.
+	// So it gets the key unlocked, in a file as private as the password file.
+	delete(keywords, "sslpassword")
+	key, err := c.Replication.UnlockedKey()
+	if err != nil {
+		s.WarnSparingly("cannot open the replication role's key", "error", err.Error())
+	}
+	if key == nil {
+		return keywords, nil
+	}
+	keywords["sslkey"] = c.PGPass + ".key"
+	return keywords, writeSecret(keywords["sslkey"], string(key))
 }
 
 var valueEscaper = strings.NewReplacer(`\`, `\\`, `'`, `''`, "\n", `\n`, "\r", `\r`)
@@ -139,22 +150,13 @@ type catalog struct {
 	known map[string]bool
 }
 
-// dropUnusable removes the settings that would make PostgreSQL reject them all.
-func (s *Server) dropUnusable(ctx context.Context, settings map[string]string) error {
-	for name, value := range settings {
-		usable := parameterName.MatchString(name) && !strings.ContainsRune(value, 0)
-		if usable && !strings.Contains(name, ".") {
-			var err error
-			if usable, err = s.catalog.knows(ctx, s.bin(), s.dir.Path(), name); err != nil {
-				return err
-			}
-		}
-		if !usable {
-			s.WarnSparingly("ignoring a parameter that this PostgreSQL does not accept", "parameter", name)
-			delete(settings, name)
-		}
-	}
-	return nil
+// nearest returns the known parameter that is spelt most like name.
+func (c *catalog) nearest(name string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	const longest = 64
+	return config.NearestName(name[:min(len(name), longest)],
+		slices.DeleteFunc(slices.Sorted(maps.Keys(c.known)), func(name string) bool { return !c.known[name] }))
 }
 
 func (c *catalog) knows(ctx context.Context, bin pgbin.Dir, dataDir, name string) (bool, error) {

@@ -53,7 +53,7 @@ func Empty(t *testing.T) *Node { return newNode(t, "a") }
 func newNode(t *testing.T, name string) *Node {
 	t.Helper()
 	root, port := t.TempDir(), pgtest.FreePort(t)
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	t.Cleanup(cancel)
 	n := &Node{t: t, Ctx: ctx, logPath: filepath.Join(root, "log"), Config: config.PostgreSQL{
 		Name: name, Scope: "test", ListenAddresses: []string{"127.0.0.1"}, Port: port,

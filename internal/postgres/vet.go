@@ -1,0 +1,305 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgbaton/pgbaton/internal/config"
+)
+
+// A fault is a part of the configuration that PostgreSQL would not accept.
+type fault struct {
+	// subject is a parameter's name, or a list's. Value is the offending text,
+	// which tells one fault from another but may hold a secret.
+	subject, value string
+	problem        string
+	// instead is what happens, if not that the value is left out.
+	instead string
+}
+
+// A verdict is a configuration with its faults taken out.
+type verdict struct {
+	// settings are the user's parameters, the cluster-wide and recovery ones included.
+	settings   map[string]string
+	hba, ident []string
+	// withoutTLS says that the server can start only with ssl off. A running
+	// one is better left alone: it keeps the TLS files that it has loaded.
+	withoutTLS bool
+	faults     []fault
+	// untried is why PostgreSQL could not be asked about the values, if it could not.
+	untried error
+}
+
+// userRecovery are the recovery parameters that the user may set.
+var userRecovery = []string{"restore_command", "archive_cleanup_command", "recovery_end_command", "recovery_min_apply_delay"}
+
+// userSettings returns all parameters that come from the configuration as written.
+func userSettings(c *config.PostgreSQL) map[string]string {
+	settings := map[string]string{}
+	for name, value := range c.Parameters {
+		name = strings.ToLower(name)
+		if !slices.Contains(recoveryParameters, name) && name != "config_file" && name != "data_directory" && !strings.HasPrefix(name, "pgbaton.") {
+			settings[name] = value
+		}
+	}
+	maps.Copy(settings, c.ClusterWide)
+	for _, name := range userRecovery {
+		if value := c.Recovery[name]; value != "" {
+			settings[name] = value
+		}
+	}
+	return settings
+}
+
+// applyTo returns c with nothing in it that PostgreSQL would refuse.
+func (v *verdict) applyTo(c config.PostgreSQL, starting bool) *config.PostgreSQL {
+	wide := c.ClusterWide
+	c.Parameters, c.ClusterWide, c.Recovery = map[string]string{}, map[string]string{}, map[string]string{}
+	for name, value := range v.settings {
+		if _, isWide := wide[name]; isWide {
+			c.ClusterWide[name] = value
+		} else if slices.Contains(userRecovery, name) {
+			c.Recovery[name] = value
+		} else {
+			c.Parameters[name] = value
+		}
+	}
+	if v.withoutTLS && starting {
+		c.Parameters["ssl"] = "off"
+	}
+	c.HBA, c.Ident = v.hba, v.ident
+	return &c
+}
+
+// A vetting works out a verdict.
+type vetting struct {
+	verdict
+	server *Server
+	config *config.PostgreSQL
+}
+
+// vet fails only if PostgreSQL's programs cannot be run, or ctx ends.
+func (s *Server) vet(ctx context.Context, c *config.PostgreSQL) (*verdict, error) {
+	v := vetting{server: s, config: c, verdict: verdict{settings: userSettings(c), hba: c.HBA, ident: c.Ident}}
+	if err := v.vetNames(ctx); err != nil {
+		return nil, err
+	}
+	v.vetPaths()
+	v.vetIdent()
+	if c.CustomConf != "" && unix.Access(resolve(c.ConfigDir, c.CustomConf), unix.R_OK) != nil {
+		v.faults = append(v.faults, fault{subject: "custom_conf", value: c.CustomConf, problem: "cannot read " + c.CustomConf})
+	}
+	v.untried = v.vetValues(ctx)
+	return &v.verdict, ctx.Err()
+}
+
+func (v *vetting) leaveOut(name, problem string) {
+	v.faults = append(v.faults, fault{subject: name, value: v.settings[name], problem: problem})
+	delete(v.settings, name)
+}
+
+func (v *vetting) vetNames(ctx context.Context) error {
+	s := v.server
+	for _, name := range slices.Sorted(maps.Keys(v.settings)) {
+		switch {
+		case !parameterName.MatchString(name):
+			v.leaveOut(name, "this is not the name of a parameter")
+		case strings.ContainsRune(v.settings[name], 0):
+			v.leaveOut(name, "a value cannot hold a zero byte")
+		case !strings.Contains(name, "."):
+			if known, err := s.catalog.knows(ctx, s.bin(), s.dir.Path(), name); err != nil {
+				return err
+			} else if !known {
+				// Whatever its value, this is the same fault.
+				v.settings[name] = ""
+				v.leaveOut(name, fmt.Sprintf("this PostgreSQL has no such parameter; did you mean %q?", s.catalog.nearest(name)))
+			}
+		}
+	}
+	return nil
+}
+
+var listElement = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,][^,]*`)
+
+// filterList takes out of a list the elements that have a problem.
+func (v *vetting) filterList(name string, problemWith func(element string) string) (changed bool) {
+	var kept []string
+	for _, written := range listElement.FindAllString(v.settings[name], -1) {
+		element := unquote(strings.TrimSpace(written))
+		if problem := problemWith(element); problem != "" {
+			v.faults, changed = append(v.faults, fault{subject: name, value: element, problem: problem}), true
+		} else {
+			kept = append(kept, written)
+		}
+	}
+	if changed {
+		v.settings[name] = strings.Join(kept, ",")
+	}
+	return changed
+}
+
+// vetPaths covers the places that a trial must not write to.
+func (v *vetting) vetPaths() {
+	dataDir := v.server.dir.Path()
+	unwritable := func(dir string) string {
+		if err := unix.Access(resolve(dataDir, dir), unix.W_OK); err != nil && filepath.IsAbs(dir) {
+			return fmt.Sprintf("cannot write to %s: %v", dir, err)
+		}
+		return ""
+	}
+	v.filterList("unix_socket_directories", unwritable)
+	if dir := v.settings["log_directory"]; unwritable(dir) != "" {
+		// PostgreSQL creates the last part of the path.
+		if _, err := os.Stat(dir); err == nil || unwritable(filepath.Dir(filepath.Clean(dir))) != "" {
+			v.leaveOut("log_directory", unwritable(dir))
+		}
+	}
+	if path, elsewhere := listPath(v.config, "hba_file", hbaFile); elsewhere {
+		if err := unix.Access(path, unix.R_OK); err != nil {
+			v.leaveOut("hba_file", fmt.Sprintf("cannot read %s: %v", path, err))
+		} else {
+			v.hba = nil
+		}
+	}
+}
+
+func (v *vetting) try(ctx context.Context, change func(settings map[string]string)) (outcome, error) {
+	settings := maps.Clone(v.settings)
+	if v.withoutTLS {
+		settings["ssl"] = "off"
+	}
+	change(settings)
+	return v.server.try(ctx, v.config, trial{settings: settings, hba: strings.Join(v.hba, "\n")})
+}
+
+// vetValues takes out what PostgreSQL objects to, until it would start.
+func (v *vetting) vetValues(ctx context.Context) error {
+	v.vetLibraries(ctx, "session_preload_libraries", "")
+	v.vetLibraries(ctx, "local_preload_libraries", "$libdir/plugins/")
+	for {
+		o, err := v.try(ctx, func(map[string]string) {})
+		switch {
+		case err != nil:
+			return err
+		case v.mendNamed(o):
+		case o.fatal == "":
+			return v.vetHBA(ctx, o)
+		case libraryFailure.MatchString(o.fatal) && v.vetLibraries(ctx, "shared_preload_libraries", ""):
+		default:
+			if err := v.findCulprit(ctx, o); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+var (
+	aboutParameter = regexp.MustCompile(`^(?:invalid value for parameter|invalid configuration parameter name|` +
+		`unrecognized configuration parameter|parameter|.*? is outside the valid range for parameter) "([^"]+)"`)
+	outOfRange     = regexp.MustCompile(`^(\S+) .*?outside the valid range for parameter "[^"]+" \((\S+).* \.\. ([^\s)]+)`)
+	libraryFailure = regexp.MustCompile(`^(could not access file|could not load library|incompatible library)`)
+)
+
+// mendNamed deals with the parameters that PostgreSQL complains of by name.
+func (v *vetting) mendNamed(o outcome) (mended bool) {
+	seen := map[string]bool{}
+	for _, message := range o.messages {
+		match := aboutParameter.FindStringSubmatch(message)
+		if match == nil {
+			continue
+		}
+		name := strings.ToLower(match[1])
+		value, ours := v.settings[name]
+		if !ours || seen[name] {
+			continue
+		}
+		seen[name], mended = true, true
+		if bound := nearestBound(message); bound != "" && !slices.ContainsFunc(v.faults, func(f fault) bool { return f.subject == name }) {
+			v.faults = append(v.faults, fault{subject: name, value: value, problem: message, instead: "using " + bound})
+			v.settings[name] = bound
+		} else {
+			v.leaveOut(name, message)
+		}
+	}
+	return mended
+}
+
+// nearestBound returns the end of the range that a number has passed, in the parameter's own unit.
+func nearestBound(message string) string {
+	match := outOfRange.FindStringSubmatch(message)
+	if match == nil {
+		return ""
+	}
+	var value, least float64
+	if _, err := fmt.Sscan(match[1]+" "+match[2], &value, &least); err != nil {
+		return ""
+	}
+	if value < least {
+		return match[2]
+	}
+	return match[3]
+}
+
+// vetLibraries loads each library of a list by itself. Bare names are looked for in dir.
+func (v *vetting) vetLibraries(ctx context.Context, name, dir string) (changed bool) {
+	return v.filterList(name, func(library string) string {
+		if !strings.Contains(library, "/") {
+			library = dir + library
+		}
+		alone := map[string]string{"shared_preload_libraries": doubleQuote(library), "ssl": "off"}
+		// If this cannot be tried, neither can the whole, which reports it.
+		if o, _ := v.server.try(ctx, v.config, trial{settings: alone}); libraryFailure.MatchString(o.fatal) {
+			return o.fatal
+		}
+		return ""
+	})
+}
+
+// findCulprit takes out one parameter without which the failure goes away.
+func (v *vetting) findCulprit(ctx context.Context, failed outcome) error {
+	cures := func(change func(map[string]string)) bool {
+		o, err := v.try(ctx, change)
+		return err == nil && o.fatal != failed.fatal
+	}
+	// TLS goes as a whole: without its revocation list, say, it would admit too much.
+	if !v.withoutTLS && cures(func(settings map[string]string) { settings["ssl"] = "off" }) {
+		v.withoutTLS = true
+		v.faults = append(v.faults, fault{subject: "ssl", value: failed.fatal, problem: failed.fatal, instead: "PostgreSQL starts with ssl off"})
+		return nil
+	}
+	if cures(func(settings map[string]string) { clear(settings) }) {
+		for _, name := range v.suspects(failed.fatal) {
+			if cures(func(settings map[string]string) { delete(settings, name) }) {
+				v.leaveOut(name, failed.fatal)
+				return nil
+			}
+		}
+	}
+	return fmt.Errorf("PostgreSQL would not start, for a cause outside pgbaton's configuration: %s", failed.explain())
+}
+
+// suspects orders the parameters by how likely each is to be the cause of a failure.
+func (v *vetting) suspects(failure string) []string {
+	rank := func(name string) int {
+		_, wide := v.config.ClusterWide[name]
+		switch named := strings.Contains(failure, name); {
+		case named && !wide:
+			return 0
+		case strings.HasPrefix(name, "max_") && strings.Trim(v.settings[name], "0123456789") == "":
+			// Any of them would change how much memory is lacking: take the largest.
+			return 100 - len(v.settings[name])
+		}
+		return 100
+	}
+	names := slices.Sorted(maps.Keys(v.settings))
+	slices.SortStableFunc(names, func(a, b string) int { return rank(a) - rank(b) })
+	return names
+}
