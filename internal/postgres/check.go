@@ -83,7 +83,7 @@ func (s *Server) CheckChange(ctx context.Context, changed config.PostgreSQL) err
 // configuration, if it could not. A start leaves out the faults in pgbaton's
 // own, so the cause is in ALTER SYSTEM, a file kept by hand, or the address.
 func (s *Server) CheckConfig(ctx context.Context) error {
-	wanted := forSetup(s.config.Load(), *cmp.Or(s.setup.Load(), &pgstate.Setup{}))
+	wanted := s.configFor(*cmp.Or(s.setup.Load(), &pgstate.Setup{}))
 	if err := s.checkAddress(wanted); err != nil {
 		return err
 	}

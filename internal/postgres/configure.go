@@ -36,6 +36,7 @@ func (s *Server) Configure(ctx context.Context, setup pgstate.Setup) error {
 	if err != nil {
 		return err
 	}
+	s.setup.Store(new(setup))
 	if !s.backedUp.Load() {
 		s.backUpFiles(c)
 	}

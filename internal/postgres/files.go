@@ -36,7 +36,6 @@ const (
 // writeFiles brings the configuration files in line with a Setup, and returns
 // the value of revisionParameter in them.
 func (s *Server) writeFiles(c *config.PostgreSQL, setup pgstate.Setup) (string, error) {
-	s.setup.Store(&setup)
 	settings, err := s.fileSettings(c, setup)
 	if err != nil {
 		return "", err

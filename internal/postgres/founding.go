@@ -109,7 +109,10 @@ func recoveryLines(existing string, given map[string]string, usualRestoreCommand
 // post_bootstrap, gives it the configured roles, and leaves it cleanly stopped.
 func (s *Server) finishFounding(ctx context.Context, c *config.PostgreSQL, b *config.Bootstrap, recovery string) error {
 	configure := func() error {
-		_, err := s.writeFiles(ctx, c, founderSetup)
+		usable, err := s.usableConfig(ctx, founderSetup, true)
+		if err == nil {
+			_, err = s.writeFiles(usable, founderSetup)
+		}
 		return err
 	}
 	if err := configure(); err != nil {

@@ -54,6 +54,7 @@ func (s *Server) Start(ctx context.Context, setup pgstate.Setup, asPrimary bool)
 	if _, err := s.writeFiles(c, setup); err != nil {
 		return err
 	}
+	s.setup.Store(&setup)
 	s.backUpFiles(c)
 	return s.launch(ctx, s.arguments(c, settings))
 }

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
@@ -81,11 +80,7 @@ func missingRoles(ctx context.Context, conn *pgx.Conn, c *config.PostgreSQL) (st
 		var exists bool
 		err := conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = $1::name)`, role.Username).Scan(&exists)
 		if err == nil && !exists {
-			password := "NULL"
-			if role.Password != "" {
-				password = "E" + quote(role.Password)
-			}
-			statements = append(statements, fmt.Sprintf("CREATE ROLE %s %s PASSWORD %s", pgx.Identifier{role.Username}.Sanitize(), attributes, password))
+			statements = append(statements, defineRole(role, false, attributes))
 		}
 		return err
 	}

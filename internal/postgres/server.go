@@ -67,7 +67,7 @@ type Server struct {
 	// the configured one of TCP and the Unix socket, and let in by the other.
 	switchedRoute atomic.Bool
 
-	// setup is the one last written, if any.
+	// setup is the one last started or configured, if any.
 	setup atomic.Pointer[pgstate.Setup]
 	// lists is held to change pg_hba.conf or pg_ident.conf.
 	lists    sync.Mutex
@@ -98,6 +98,10 @@ func New(o Options) *Server {
 func (s *Server) SetConfig(c config.PostgreSQL) {
 	s.config.Store(&c)
 	s.verdicts.forget()
+}
+
+func (s *Server) configFor(setup pgstate.Setup) *config.PostgreSQL {
+	return forSetup(s.config.Load(), setup)
 }
 
 // forSetup returns a configuration as it applies to a Setup.
