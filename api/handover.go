@@ -121,13 +121,12 @@ func (h *handover) throughEtcd() (reply, error) {
 		return reply{}, err
 	}
 	defer h.withdraw(stored)
-	for seen := false; ; {
+	for {
 		view := h.node.Snapshot().View
-		seen = seen || view.Handover.Revision >= stored.Revision
 		switch leader, live := view.Member(view.Leader); {
 		case view.Leader != h.view.Leader && live && inService(leader):
 			return h.report(ha.Answer{Leader: view.Leader})
-		case view.Leader == h.view.Leader && seen && view.Handover.Revision == 0:
+		case view.Leader == h.view.Leader && view.Handover.Revision == 0:
 			return h.report(ha.Answer{Err: errors.New("the request was dropped, and the leader has not changed; see the members' logs")})
 		}
 		if !pause(h.ctx, lookInterval) {
