@@ -25,7 +25,7 @@ func (s *story) backUpAnAccident(pgbackrest string) (before string) {
 		pg_ctl start -D $HOME/data -l $HOME/log -o "-k $HOME -c listen_addresses= -c max_connections=150 -c archive_mode=on \
 			-c archive_command='` + pgbackrest + ` archive-push %p'"`)
 	sql("CREATE TABLE notes AS SELECT 'in the backup' AS note")
-	run(pgbackrest + " stanza-create; " + pgbackrest + " backup")
+	run("echo id >$HOME/data/pgsql_tmp.id.pgbaton; " + pgbackrest + " stanza-create; " + pgbackrest + " backup")
 	sql("SELECT pg_sleep(1)") // A backup's time is in whole seconds, and must be before the target.
 	sql("INSERT INTO notes VALUES ('in the archive')")
 	before = sql("SELECT now()")
@@ -46,6 +46,9 @@ func TestScriptsRestoreWithPgBackRest(t *testing.T) {
 		"log-level-file=off\nlock-path=%s\nspool-path=%[2]s\n[lab]\npg1-path=%s\npg1-socket-path=%[2]s\n", repository, s.Home, s.DataDir), 0o644))
 	pgbackrest := "pgbackrest --stanza=lab --config=" + settings
 	before := s.backUpAnAccident(pgbackrest)
+	manifest, err := os.ReadFile(filepath.Join(repository, "backup/lab/latest/backup.manifest"))
+	s.must(err)
+	s.same("whether a backup holds the data's identity", strings.Contains(string(manifest), "id.pgbaton"), false)
 	primary, replica := s.Nodes[0], s.Nodes[1]
 	for _, node := range s.Nodes {
 		s.configure(node, lab.Settings{

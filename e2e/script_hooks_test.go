@@ -93,7 +93,9 @@ exit 1`)
 	loser := s.Others(second, winner)[0]
 	s.hooksRan(winner, "pre_promote", "on_role_change primary")
 	s.logs(winner, cutAt, "on_start replica was killed")
-	s.eventually(func() error { return require(s.count(winner, lab.Program("tail")) == 1, "the killed callback's child lives") })
+	s.eventually(func() error {
+		return require(s.count(winner, lab.Program("tail")) == 1, "the killed callback's child lives")
+	})
 	s.logs(loser, cutAt, "pre_promote on "+loser.Name+" failed (exit status 7)")
 	s.must(require(!slices.Contains(s.hookCalls(loser), "on_role_change primary"), "%s was called primary", loser))
 	s.hooksRan(second, "on_stop primary")

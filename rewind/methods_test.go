@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
@@ -37,8 +38,15 @@ func TestMethodsAreTriedInOrderAndTheirResultIsChecked(t *testing.T) {
 		t.Fatalf("failed methods left %+v and %d sets of saved WAL", after, len(saved))
 	}
 
+	measured := filepath.Join(t.TempDir(), "measured")
+	s.progress = func(progress cluster.Progress) {
+		if progress.Done > 1<<20 && progress.Total >= progress.Done {
+			_ = os.WriteFile(measured, nil, 0o600) // The method fails without it.
+		}
+	}
 	copying := shellMethod("copy", `[ "$1 $2" = "--scope=test --role=replica" ]; grep -qF 'postgres:a\:b' "$PGPASSFILE"; `+
-		s.bin.Path("pg_basebackup")+` -N -c fast -D "${3#*=}" -d "${4#*=}"; cp -a "${3#*=}" `+backup)
+		s.bin.Path("pg_basebackup")+` -N -c fast -D "${3#*=}" -d "${4#*=}"; cp -a "${3#*=}" `+backup+
+		`; timeout 60 sh -c 'until [ -e `+measured+` ]; do sleep 0.1; done'`)
 	s.cfg.Remote.Methods = []config.Method{idle, copying}
 	remote := leader.upstream()
 	remote.Remote = true

@@ -36,7 +36,7 @@ func TestBootstrapFromABackupToARestorePoint(t *testing.T) {
 		})
 	}
 	for i, try := range [][4]string{
-		{"recovery_target_nmae", "it's good", "true", "no recovery setting"},
+		{"recovery_target_label", "it's good", "true", "no recovery setting"},
 		{"recovery_target_name", "never made", "true", "recovery did not finish"},
 		{"recovery_target_name", "it's good", "false", "post_bootstrap failed"},
 	} {

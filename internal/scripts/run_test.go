@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -40,15 +43,35 @@ func TestKillingAScriptKillsItsChildren(t *testing.T) {
 		if !errors.Is(err, tooSlow) {
 			t.Fatal(err)
 		}
-		program := filepath.Join("/proc", <-child, "exe")
-		for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(10 * time.Millisecond) {
-			if _, err := os.Stat(program); err != nil {
-				break
-			} else if time.Now().After(deadline) {
-				t.Fatal("the child lives")
-			}
+		awaitDeath(t, <-child)
+	}
+}
+
+func awaitDeath(t *testing.T, pid string) {
+	t.Helper()
+	if _, err := strconv.Atoi(pid); err != nil {
+		t.Fatal(err)
+	}
+	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if _, err := os.Stat(filepath.Join("/proc", pid, "exe")); err != nil {
+			return
 		}
 	}
+	t.Fatal("the child lives")
+}
+
+// A restore that went on would write into data that the next agent has put back.
+func TestAScriptsChildrenDieWithTheAgent(t *testing.T) {
+	if os.Getenv("PLAY_THE_AGENT") != "" {
+		t.Fatal(Script{
+			Command: []string{"sh", "-c", "sleep 100 & echo $!; wait"},
+			OnLine:  func(pid string) { fmt.Print(pid); os.Exit(1) },
+		}.Run(t.Context(), hclog.NewNullLogger()))
+	}
+	agent := exec.Command(os.Args[0], "-test.run="+t.Name())
+	agent.Env = append(os.Environ(), "PLAY_THE_AGENT=1")
+	pid, _ := agent.Output()
+	awaitDeath(t, string(pid))
 }
 
 func TestAFloodOfOutputIsCutButKeepsItsEnd(t *testing.T) {
