@@ -23,7 +23,8 @@ var ErrClockUnsupported = errors.New("the lab can step clocks only on x86-64")
 // that they fork, differ from the machine's by offset.
 //
 // No namespace covers the wall clock, and Go ignores preloaded libraries. So, as
-// a debugger would, it edits each process's private copy of the vDSO.
+// a debugger would, it edits each process's private copy of the vDSO. A direct
+// system call, as package clock makes for the monotonic clock, sees no step.
 func (h *Host) SetClock(offset time.Duration) error {
 	if runtime.GOARCH != "amd64" {
 		return ErrClockUnsupported
