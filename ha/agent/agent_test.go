@@ -2,6 +2,7 @@ package agent
 
 import (
 	"encoding/json"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/datadir"
 	"github.com/pgbaton/pgbaton/internal/nodestate"
 	"github.com/pgbaton/pgbaton/internal/peer"
 	"github.com/pgbaton/pgbaton/internal/postgres"
@@ -57,7 +59,12 @@ func TestConfigOfFormat1OpensWhole(t *testing.T) {
 }
 
 func TestInconsistentRecordFromAMemberIsDropped(t *testing.T) {
-	a := &agent{ctx: t.Context(), inbox: make(chan message, 3), server: postgres.New(postgres.Options{})}
+	dir, err := datadir.Open(filepath.Join(t.TempDir(), "data"), "", hclog.NewNullLogger())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer dir.Close()
+	a := &agent{ctx: t.Context(), inbox: make(chan message, 3), server: postgres.New(postgres.Options{Dir: dir})}
 	defer a.server.Close()
 	a.peers = peer.NewSender[ha.Report]("test", nil, hclog.NewNullLogger())
 	sound := cluster.Record{Leader: cluster.Voter{Name: "a"}, Mode: cluster.SyncQuorum}
