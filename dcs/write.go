@@ -58,7 +58,10 @@ func (s *Store) operations(w cluster.Write, now *state) ([]*pb.RequestOp, error)
 		if r := w.Record; err == nil && r.Kind != cluster.Native && r.Release != nil && r.Release.Successor != "" && r.Release.Successor != r.Leader.Name {
 			ops = append(ops, s.put(keyFailover, handoverText(cluster.Handover{Leader: r.Leader.Name, Candidate: r.Release.Successor}), 0))
 		}
-		return append(ops, s.remove(keyLeader)), err
+		if err != nil || w.Record.KeepsKey() {
+			return ops, err
+		}
+		return append(ops, s.remove(keyLeader)), nil
 	case cluster.Lead:
 		ops, err := s.putRecord(w.Record)
 		if err != nil {

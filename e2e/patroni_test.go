@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -125,6 +126,10 @@ func TestPatroniAndPgbatonFailOverToEachOther(t *testing.T) {
 	ours := s.Others(theirs)[0]
 	s.swap(ours, syscall.SIGKILL)
 	s.whole()
+	asked := time.Now()
+	s.ask(ours, http.MethodPost, "/reinitialize", "{}", http.StatusOK) // Patroni must let its only voter go first
+	s.logs(ours, asked, "cloning")
+	s.whole()
 	mixed := time.Now()
 
 	for _, turn := range [][2]*lab.Host{{theirs, ours}, {ours, theirs}} {
@@ -139,6 +144,48 @@ func TestPatroniAndPgbatonFailOverToEachOther(t *testing.T) {
 	}
 	s.noCloneSince(mixed)
 	s.end()
+}
+
+func TestPatroniWaitsForAnAsynchronousPrimaryToRestart(t *testing.T) {
+	s, primary := begin(t, patroniOptions(2, lab.Settings{"synchronous_mode": false}))
+	s.swap(primary, syscall.SIGKILL)
+	s.whole()
+	s.must(primary.Kill(lab.PostgreSQL))
+	s.becomes(primary, currentTimeline, "00000002")
+	s.same("the primary", s.whole(), primary)
+
+	// Patroni cannot confirm who led last, and need not.
+	s.stopWrites()
+	s.startWrites()
+	s.must(s.DeleteKeys(s.ctx))
+	s.same("the primary", s.end(), primary)
+	s.undisturbed(primary)
+}
+
+// A trial of pgbaton leaves a record that names Patroni's leader of the time.
+func TestPatroniFailoverOutdatesAnOldRecord(t *testing.T) {
+	s, first := begin(t, patroniOptions(2, lab.Settings{"synchronous_mode": false}))
+	second := s.Others(first)[0]
+	s.mayLoseCommits = true
+	for range 2 {
+		s.swap(second, syscall.SIGKILL)
+		s.whole()
+	}
+	s.stop(first, syscall.SIGTERM)
+	s.successorOf(first)
+	s.sql(second, "CREATE TABLE later AS SELECT 1")
+	s.eventually(func() error {
+		keys, err := s.Keys(s.ctx)
+		return cmp.Or(err, require(strings.Contains(keys["history"].Value, second.Name), "/history lacks the failover"))
+	})
+	s.stop(second, syscall.SIGTERM)
+
+	first.Patroni, second.Patroni = "", ""
+	s.must(first.StartAgent())
+	s.says(first, "waiting for a leader")
+	s.must(second.StartAgent())
+	s.same("the primary", s.end(), second)
+	s.becomes(first, "TABLE later", "1")
 }
 
 func TestPatroniClusterIsTakenOverCold(t *testing.T) {

@@ -110,6 +110,9 @@ func (n *Node) promisedSinceRollback() bool {
 	if len(l.doubts) == 0 && (l.record.Paused || l.record.Quorum.Acks == 0) || len(l.list.Voters) == 0 {
 		return true
 	}
+	if l.record.Kind == cluster.Mixed {
+		return true // Patroni promises nothing, but does not stand against a primary that it can reach
+	}
 	if l.staleUntil == 0 {
 		l.staleUntil = max(n.promisedBy(l.list), n.now.Add(withMargin(n.timeout())))
 	}

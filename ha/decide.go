@@ -94,7 +94,7 @@ func (n *Node) stopStrayPrimary() Decision {
 		return Decision{} // it must resign first
 	case record == nil && n.store.view != nil:
 		return Decision{} // it may yet found the cluster
-	case n.store.view == nil && (record == nil || n.stillNamed()) && n.within(n.store.settings.TTL, n.startedAt):
+	case n.store.view == nil && (record == nil || n.stillNamed() || record.Kind != cluster.Native) && n.within(n.store.settings.TTL, n.startedAt):
 		return Decision{} // the guard holds the last run's deadline
 	case n.store.view == nil && n.within(n.timeout(), n.startedAt):
 		return Decision{} // Patroni may have promoted it since the last run

@@ -72,6 +72,11 @@ func (n *Node) electIfLeaderless() Decision {
 			"(to start a new cluster instead, delete %s on every member)", record.Leader.Name, n.opts.StateDir).endedBy(acceptLossCommand)
 	case n.etcdIsBehind():
 		return Decision{}
+	case view.Leader == n.opts.Name && record.KeepsKey():
+		if n.leftAlone() || !n.within(record.Release.Patience, n.store.knownAt) {
+			n.depose()
+			return troubled("giving up the leader key: PostgreSQL is not back")
+		}
 	case view.Version.Leader != 0:
 		return n.deposeIfLost()
 	case n.paused() && n.successor() == "" && !n.owesStart:
@@ -236,7 +241,7 @@ func (n *Node) safeFrom() (position wal.Position, missing []string) {
 func (n *Node) stand() Decision {
 	record, b := n.memory.Record, &n.ballot
 	safe, missing := n.safeFrom()
-	if n.forced() && (missing != nil || n.etcdIsBehind()) {
+	if n.forced() && (missing != nil || n.etcdIsBehind() || record.OnLease() && record.Release == nil) {
 		if wait := n.makeSureOfTheLoss(); wait.made() {
 			return wait
 		}
@@ -305,7 +310,7 @@ func (n *Node) giveWay() Decision {
 		return busy("waiting for %s, the chosen successor", chosen)
 	} else if release != nil && release.Successor != "" && n.within(release.Patience, n.store.knownAt) {
 		report := n.peer(release.Successor).recent(n)
-		coming := report != nil && !report.Leaving && (report.From.Name != record.Leader.Name || report.From == record.Leader)
+		coming := report != nil && !report.Leaving && (report.From.Name != record.Leader.Name || report.From == record.Leader || record.Mute())
 		if coming || n.within(n.timeout(), n.store.knownAt) {
 			return busy("waiting for %s, the chosen successor", release.Successor)
 		}

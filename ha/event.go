@@ -78,8 +78,9 @@ type Identified struct {
 
 // Called ends a Call. With no Err the member answered, or for a failsafe call accepted.
 type Called struct {
-	Name    string
-	Err     error
+	Name string
+	Err  error
+	// Primary says that it runs as one, under Patroni.
 	Primary bool
 	// End is how far a standby has got; zero if it cannot tell.
 	End wal.Position

@@ -24,6 +24,9 @@ type failoverOrder struct {
 
 func (r Failover) begin(n *Node, id uint64) error {
 	record := n.memory.Record
+	if n.server.job == nil && !n.within(n.timeout(), n.follower.heardAt) {
+		n.follower.reinit = nil // it waits for a leader that is gone
+	}
 	switch {
 	case n.lead != nil || n.leadsStandbyCluster():
 		return fmt.Errorf("%s is the leader already", n.opts.Name)

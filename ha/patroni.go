@@ -72,9 +72,15 @@ func (n *Node) call(p *peer, failsafe bool, interval time.Duration) {
 	}
 }
 
+// mayRunPatroni includes the last leader, whose member key expires with the leader key.
+func (n *Node) mayRunPatroni(p *peer) bool {
+	record := n.memory.Record
+	return n.store.view.RunsPatroni(p.Name) || record.Kind == cluster.UnderPatroni && p.Name == record.Leader.Name && !n.runsPgbaton(p.Name)
+}
+
 func (n *Node) callForVotes() {
 	for _, p := range n.peers {
-		if n.store.view.RunsPatroni(p.Name) {
+		if n.mayRunPatroni(p) {
 			n.call(p, false, n.beat())
 		}
 	}
@@ -105,7 +111,7 @@ func (e Called) applyTo(n *Node) {
 func (n *Node) awaitPatroni() Decision {
 	for _, p := range n.peers {
 		switch {
-		case !n.store.view.RunsPatroni(p.Name):
+		case !n.mayRunPatroni(p):
 		case p.answeredUnder != n.memory.Record.Generation:
 			return busy("voted; collecting the other votes")
 		case p.isPrimary:

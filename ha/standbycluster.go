@@ -44,6 +44,12 @@ func (n *Node) keepStandbyLead() Decision {
 	if !n.leadsStandbyCluster() || n.etcdIsBehind() && !n.etcdWasRolledBack() {
 		return Decision{}
 	}
+	if member := n.unconfirmedRollback(); n.etcdIsBehind() && member != "" {
+		if n.exit != nil {
+			return Decision{}
+		}
+		return awaitingRollback(member) // the cluster may have been promoted since
+	}
 	record := *n.memory.Record
 	record.Generation, record.Kind, record.Members, record.Failsafe = n.nextGeneration(), cluster.StandbyCluster, n.members(), nil
 	if n.store.write == nil {

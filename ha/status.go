@@ -53,7 +53,7 @@ func (n *Node) Status() Status {
 		return status
 	}
 	status.FromArchive = s.setupTurn != 0 && s.setup.Upstream.Name != "" && s.setup.Upstream.ConnURL == ""
-	status.Leaving, status.Failsafe = n.leaving(), n.now < f.failsafeUntil
+	status.Leaving, status.Failsafe = n.leaving() || f.reinit != nil, n.now < f.failsafeUntil
 	answers := s.seen.State == pgstate.Standby ||
 		s.seen.State == pgstate.Refusing && f.lag.known || s.seen.State == pgstate.Silent && n.now.Sub(s.answeredAt) < n.timeout()
 	status.Readable = answers && s.running && !s.mayBePrimary() && f.following != 0 && !f.stuck && !s.setup.Closed &&

@@ -215,8 +215,8 @@ func (n *Node) confirmRollback() {
 func (n *Node) unconfirmedRollback() string {
 	record := n.memory.Record
 	for _, member := range record.Members {
-		if member.Name == n.opts.Name {
-			continue
+		if member.Name == n.opts.Name || record.Kind != cluster.Native && n.store.view.RunsPatroni(member.Name) {
+			continue // Patroni confirms nothing
 		}
 		report := n.peer(member.Name).recent(n)
 		if report == nil || !report.SeesRollback || report.Generation != record.Generation {

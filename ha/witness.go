@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
@@ -18,12 +19,26 @@ func (n *Node) patroniLeads() bool {
 	switch {
 	case view == nil || view.SystemID == "":
 		return false
-	case n.etcdIsBehind() && (record.Kind == cluster.Native || !n.etcdWasRolledBack()):
-		return false // the view lags, or is of a snapshot from before the migration
-	case view.Version.Leader != 0 && !view.KeyTaken():
+	case view.Version.Leader != 0 && !view.KeyTaken(), n.etcdIsBehind() && !n.etcdWasRolledBack():
 		return false
+	case n.etcdIsBehind() && record.Kind == cluster.Native && !n.keyHolderRuns():
+		return false // the keys may be from a snapshot taken before the migration
 	}
 	return view.Patroni.Led || view.RunsPatroni(view.Leader) || record != nil && record.Kind == cluster.UnderPatroni
+}
+
+// keyHolderRuns reports whether the leader key names a running primary that pgbaton did not promote.
+func (n *Node) keyHolderRuns() bool {
+	view := n.store.view
+	if view.Leader == n.opts.Name {
+		return n.server.mayBePrimary() && n.memory.Record.Leader != n.self()
+	}
+	p := n.peer(view.Leader)
+	if p == nil || !view.RunsPatroni(p.Name) {
+		return false
+	}
+	n.call(p, false, time.Second)
+	return p.isPrimary && p.answeredUnder == n.memory.Record.Generation
 }
 
 func (n *Node) patroniTookTheKey() bool {
@@ -55,7 +70,7 @@ func (n *Node) witnessPatroni() Decision {
 	switch {
 	case n.exit != nil:
 		return Decision{}
-	case next.Leader == n.self() && (newTerm || last.Leader != n.self()):
+	case next.Leader == n.self():
 		return busy("taking over from Patroni")
 	case !newTerm || n.server.mayBePrimary():
 		return Decision{}
@@ -111,18 +126,19 @@ func (n *Node) patronisLeader() cluster.Voter {
 		name = n.identify(view.Patroni.SyncLeader).Name
 	}
 	witnessed := last != nil && last.Kind == cluster.UnderPatroni
-	intact := data.Condition == pgstate.Intact && !n.memory.Unborn
+	// Data that a later promotion has left behind cannot be the leader's.
+	intact := data.Condition == pgstate.Intact && !n.memory.Unborn && data.History.Tip().Timeline >= view.Patroni.Branch.Timeline
 	switch {
 	case name != "":
-	case witnessed && last.Leader.Name != unnamedLeader:
+	case witnessed && last.Leader.Name != unnamedLeader && last.Branch.Timeline >= view.Patroni.Branch.Timeline:
 		name = last.Leader.Name
-	case intact && !data.Standby && data.History.Tip().Timeline >= view.Patroni.Branch.Timeline:
+	case intact && !data.Standby:
 		name = n.opts.Name
 	default:
 		name = cmp.Or(view.Patroni.Promoted, unnamedLeader)
 	}
 	switch {
-	case witnessed && last.Leader.Name == name && last.Leader.DataID != cluster.UnknownData && !view.RunsPatroni(name):
+	case witnessed && last.Leader.Name == name && last.Leader.DataID != cluster.UnknownData && !view.RunsPatroni(name) && !view.Patroni.Led:
 		return last.Leader
 	case name == n.opts.Name && intact && !n.store.settings.Remote.On && !n.ownKeyIsPatronis():
 		return n.self()

@@ -20,7 +20,7 @@ func (a *agent) callPatroni(call ha.Call) ha.Called {
 	case err != nil || status.WAL == nil:
 		result.Err = err
 	case status.WAL.Location != 0:
-		result.Primary = true
+		result.Primary = status.Agent == nil
 	case status.WAL.StandbyWAL != nil && status.Timeline != 0:
 		result.End = wal.Position{Timeline: status.Timeline, LSN: max(status.WAL.Received, status.WAL.Replayed)}
 	}

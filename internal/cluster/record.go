@@ -66,6 +66,12 @@ const (
 // Mute reports whether the leader sends no heartbeats.
 func (r *Record) Mute() bool { return r.Kind == UnderPatroni || r.Kind == StandbyCluster }
 
+// KeepsKey reports whether a stopped leader holds on to the leader key while it
+// restarts. Patroni members know of no other way to be told to wait.
+func (r *Record) KeepsKey() bool {
+	return r.Kind == Mixed && r.Release != nil && r.Release.Successor == r.Leader.Name && r.Release.Patience > 0
+}
+
 // OnLease reports whether the lease is all that stands between the leader and a successor.
 func (r *Record) OnLease() bool { return r.Mode == SyncOff || r.Kind != Native }
 

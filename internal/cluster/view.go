@@ -110,7 +110,7 @@ const (
 	// /initialize if that is absent, empty or wrong, and /config if absent.
 	// The first of a term clears /failover.
 	Lead
-	// Resign deletes the leader key and puts the record and /sync. Where
+	// Resign puts the record and /sync, and unless it KeepsKey deletes the leader key. Where
 	// Patroni may take part, it names the successor in /failover.
 	Resign
 	// Depose deletes the leader key.
