@@ -96,7 +96,12 @@ func TestCtlShowsAndSteersACluster(t *testing.T) {
 	s.same("the primary", s.whole(), standby)
 	s.ctlComesToSay("\t"+standby.Name+"\ta switchover was requested\t", "history", "-f", "tsv")
 	s.ctlSays("Successfully failed over", "failover", "--candidate", primary.Name, "--force")
-	s.same("the primary", s.end(), primary)
+	s.same("the primary", s.whole(), primary)
+
+	s.must(s.Clients.CutPort(s.ctx, 8008, primary))
+	s.ctlSays("the request goes to etcd instead", "switchover", "--force")
+	s.must(s.Clients.Reconnect(s.ctx))
+	s.same("the primary", s.end(), standby)
 }
 
 func TestCtlNeedsConsentToLoseCommits(t *testing.T) {

@@ -1,10 +1,14 @@
 package cli
 
 import (
+	"context"
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"github.com/spf13/cobra"
 )
 
 const (
@@ -215,4 +219,21 @@ func TestParseSchedule(t *testing.T) {
 			t.Errorf("%s: got %v, %v", text, got, err)
 		}
 	}
+}
+
+func TestWatchingOutlastsErrors(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		command := &cobra.Command{}
+		period := addWatchFlags(command)
+		if err := command.ParseFlags([]string{"-W"}); err != nil {
+			t.Fatal(err)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		var out strings.Builder
+		err := (&app{Terminal: Terminal{Err: &out}}).repeat(ctx, *period, func() error { return errNobodyAnswers })
+		if err != nil || strings.Count(out.String(), "Error: ") != 3 {
+			t.Errorf("want an error shown at 0, 2 and 4 seconds; got %v after:\n%s", err, &out)
+		}
+	})
 }
