@@ -120,7 +120,8 @@ func (s *Server) upstreamKeywords(c *config.PostgreSQL, upstream pgstate.Upstrea
 	maps.Copy(keywords, given)
 	keywords["application_name"] = c.Name
 	if c.Replication.Password != "" {
-		keywords["passfile"] = c.PGPass
+		// A server that was started by hand may have somebody's PGPASSWORD, which would outrank the file.
+		keywords["passfile"], keywords["password"] = c.PGPass, ""
 	}
 	// PostgreSQL logs primary_conninfo, and has no other place for sslpassword.
 	// So it gets the key unlocked, in a file as private as the password file.

@@ -46,7 +46,26 @@ type outcome struct {
 	messages []string
 }
 
+// notALibrarysDoing matches the failures that no library's start-up code causes.
+var notALibrarysDoing = regexp.MustCompile(libraryFailure.String() + `|^configuration file|memory|huge_pages`)
+
+// try does not believe a library that loads and then fails, since it may only
+// miss the real data directory, or meet its twin in the running server.
 func (s *Server) try(ctx context.Context, c *config.PostgreSQL, t trial) (outcome, error) {
+	o, err := s.tryOnce(ctx, c, t)
+	if err != nil || o.fatal == "" || notALibrarysDoing.MatchString(o.fatal) {
+		return o, err
+	}
+	if strings.Contains(o.fatal, `"../`) {
+		return outcome{}, errors.New("a path in the base file leads out of the data directory: make it absolute")
+	}
+	forced := map[string]string{"shared_preload_libraries": ""}
+	maps.Copy(forced, t.forced)
+	t.forced = forced
+	return s.tryOnce(ctx, c, t)
+}
+
+func (s *Server) tryOnce(ctx context.Context, c *config.PostgreSQL, t trial) (outcome, error) {
 	ctx, cancel := context.WithTimeout(ctx, trialPatience)
 	defer cancel()
 	dir, err := os.MkdirTemp("", "pgbaton-trial")
