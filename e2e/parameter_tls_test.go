@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -34,6 +35,10 @@ func TestCertificatesServeEveryRole(t *testing.T) {
 			"host all postgres " + s.Clients.IP + "/32 scram-sha-256",
 		},
 	}
+	mode := "verify-full"
+	if strings.Contains(s.run(s.Nodes[0], filepath.Join(s.BinDir, "postgres"), "--version"), ") 14") {
+		mode = "verify-ca" // Its libpq does not look at a certificate's IP addresses.
+	}
 	for role, name := range map[string]string{"superuser": lab.Superuser, "replication": lab.Replicator, "rewind": "rewinder"} {
 		certificate, key, err := authority.Issue(name)
 		s.must(err)
@@ -43,7 +48,7 @@ func TestCertificatesServeEveryRole(t *testing.T) {
 		locked, err := pkcs8.MarshalPrivateKey(private, []byte(passphrase), nil)
 		s.must(err)
 		for option, value := range map[string]string{
-			"username": name, "sslmode": "verify-full", "sslrootcert": trust, "sslpassword": passphrase,
+			"username": name, "sslmode": mode, "sslrootcert": trust, "sslpassword": passphrase,
 			"sslcert": install(name+".crt", certificate),
 			"sslkey":  install(name+".key", pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: locked})),
 		} {
