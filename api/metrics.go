@@ -18,7 +18,7 @@ const patroniVersionNumber = 4_01_04
 
 // numberedStates are all of Patroni's states, at their values in patroni_postgres_state.
 var numberedStates = []cluster.State{
-	cluster.StateInitializing, "initdb failed", "running custom bootstrap script", "custom bootstrap failed",
+	cluster.StateInitializing, "initdb failed", cluster.StateCustomBootstrap, "custom bootstrap failed",
 	cluster.StateCreatingReplica, cluster.StateRunning, cluster.StateStarting, "starting after custom bootstrap",
 	cluster.StateStartFailed, cluster.StateRestarting, "restart failed", cluster.StateStopping, cluster.StateStopped,
 	"stop failed", "crashed",

@@ -132,10 +132,11 @@ func (s *server) postRestart(w http.ResponseWriter, r *http.Request) (reply, err
 }
 
 func (s *server) restart(ctx context.Context, order restart) error {
-	if reason := order.unmet(s.node.Snapshot()); reason != "" {
+	snapshot := s.node.Snapshot()
+	if reason := order.unmet(snapshot); reason != "" {
 		return fmt.Errorf("restart conditions are not satisfied: %s", reason)
 	}
-	return s.node.Ask(ctx, ha.Restart{Timeout: order.timeout}).Err
+	return s.node.Ask(ctx, ha.Restart{Timeout: order.timeout, OnlyStandby: snapshot.Status.Role == cluster.RoleReplica}).Err
 }
 
 func (s *server) scheduleRestart(order restart) error {

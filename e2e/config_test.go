@@ -89,9 +89,9 @@ func TestConfigFromADirectoryAndVariablesIsReloaded(t *testing.T) {
 	s.becomes(node, "show work_mem", "6MB")
 	s.eventually(func() error { return shows("seventh") })
 
-	reload("log: {levle: INFO}\ntags: {rack: eighth}\npostgresql: {parameters: {work_mem: 7MB}}")
-	s.fileHas(node, logFile, `30-change.yml:1: log.levle: unknown key; did you mean \"level\"?`)
-	s.pgbatonRefuses(node, "log.levle", "--validate-config", "-i", dir)
+	reload("log: {lveel: INFO}\ntags: {rack: eighth}\npostgresql: {parameters: {work_mem: 7MB}}")
+	s.fileHas(node, logFile, `30-change.yml:1: log.lveel: unknown key; did you mean \"level\"?`)
+	s.pgbatonRefuses(node, "log.lveel", "--validate-config", "-i", dir)
 	s.throughout(time.Second, func() error { return node.Expect(s.ctx, "show work_mem", "6MB") })
 	s.must(shows("seventh"))
 	s.same("PostgreSQL's start", s.startedAt(node), started)

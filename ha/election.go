@@ -141,6 +141,9 @@ func (n *Node) depose() {
 	}
 }
 
+// archiveName is the upstream of data that is restored with no leader. No vote is owed for such data.
+const archiveName = "the archive"
+
 // elect detaches, drains and votes, and then stands if it may.
 func (n *Node) elect() Decision {
 	record, s, b := n.memory.Record, &n.server, &n.ballot
@@ -164,6 +167,13 @@ func (n *Node) elect() Decision {
 		return steady("the cluster is paused, so PostgreSQL is left as it is").endedBy(resumeCommand)
 	case !s.running && n.before(n.abstainUntil):
 		return busy("leaving the election to the standbys")
+	case !s.running && s.data.Restoring && n.opts.RestoresAlone && !record.Quorum.Has(n.self()):
+		setup := n.detachedSetup()
+		setup.Upstream.Name = archiveName
+		return n.start(Start{Setup: setup}, busy("starting PostgreSQL on the restored backup"))
+	case s.setupTurn != 0 && s.setup.Upstream.Name == archiveName &&
+		(s.seen.State != pgstate.Standby || s.seen.Replay == pgstate.Working || n.within(n.timeout(), n.follower.lag.movedAt)):
+		return busy("replaying the archive, since there is no leader to follow")
 	case !s.running:
 		return n.start(Start{Setup: n.detachedSetup()}, busy("starting PostgreSQL as a standby, to take part in the election"))
 	case s.seen.State == pgstate.Starting && !s.has(n.detachedSetup()):
@@ -403,15 +413,16 @@ func (n *Node) firstVoters() cluster.Quorum {
 	for _, p := range n.peers {
 		report := p.recent(n)
 		switch {
-		case report == nil || report.Leaving || report.Cascades || report.Tags.SyncPriority <= 0 || report.Generation != record.Generation:
+		case report == nil || report.Leaving || report.Cascades || report.Tags.SyncPriority <= 0:
+		case report.From == record.Leader && record.Release != nil && record.Release.Successor == n.opts.Name && !report.Vote.cast():
+			formerLeader = report // its first report since the release may still be on its way
+		case report.Generation != record.Generation:
 		case report.Vote.cast():
 			if report.Vote.End.Compare(end) <= 0 && !report.Vote.Torn && !report.Unfit {
 				fit = append(fit, report.From)
 			}
 		case record.Quorum.Has(report.From) && !report.Unfit:
 			fit = append(fit, report.From)
-		case report.From == record.Leader && record.Release != nil && record.Release.Successor == n.opts.Name:
-			formerLeader = report
 		}
 	}
 	if fit == nil && formerLeader != nil {

@@ -112,8 +112,13 @@ type Switchover struct {
 // members give way to it only if /failover names it too.
 type Failover struct{ AcceptLoss bool }
 
-// Restart asks for a restart of PostgreSQL. Timeout, if set, bounds the wait for it.
-type Restart struct{ Timeout time.Duration }
+// Restart asks for a restart of PostgreSQL.
+type Restart struct {
+	// Timeout, if set, bounds the wait for it.
+	Timeout time.Duration
+	// OnlyStandby guards against a promotion since the caller looked.
+	OnlyStandby bool
+}
 
 // Reinit asks a standby to replace its data. It is answered as soon as it is accepted.
 type Reinit struct {

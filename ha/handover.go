@@ -62,7 +62,11 @@ func (n *Node) reasonToStepDown() *parting {
 	case n.exit != nil && !n.keepsPostgres() && n.switchover == nil:
 		return orderly(causeShutdown)
 	case n.opts.CannotLead != "":
-		return orderly(n.opts.CannotLead)
+		p := orderly(n.opts.CannotLead)
+		if n.opts.PrePromote && !l.vetted && l.servingTurn == 0 && !l.restarted && !s.mayBePrimary() {
+			p.undo = l.previous // as when pre_promote fails
+		}
+		return p
 	case n.store.settings.Remote.On:
 		p := orderly("the cluster is to become a standby cluster")
 		p.release.Successor, p.release.Patience = n.opts.Name, n.store.settings.TTL

@@ -32,6 +32,7 @@ type Options struct {
 	CannotLead string
 	// PrePromote and BeforeStop say which hooks are set.
 	PrePromote, BeforeStop bool
+	CustomBootstrap        bool
 	// RestoresAlone says that it can fill an empty directory with no leader to copy.
 	RestoresAlone bool
 }

@@ -29,6 +29,8 @@ func (r Restart) begin(n *Node, id uint64) error {
 		return n.occupied()
 	case n.memory.Record == nil || n.store.view == nil || s.data.Condition != pgstate.Intact:
 		return fmt.Errorf("%s has not joined the cluster yet", n.opts.Name)
+	case r.OnlyStandby && (n.lead != nil || s.mayBePrimary()):
+		return fmt.Errorf("%s is no longer a standby", n.opts.Name)
 	case s.job != nil && rewritesData(s.job):
 		return errors.New("a clone or a rewind is already in progress")
 	case (n.lead != nil || s.mayBePrimary() || n.store.write != nil && n.ballot.vote.cast()) && !n.writable():

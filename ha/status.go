@@ -90,6 +90,9 @@ func (n *Node) state() cluster.State {
 	}
 	switch s.job.(type) {
 	case Bootstrap:
+		if n.opts.CustomBootstrap {
+			return cluster.StateCustomBootstrap
+		}
 		return cluster.StateInitializing
 	case Clone:
 		return cluster.StateCreatingReplica

@@ -15,6 +15,8 @@ import (
 	"github.com/pgbaton/pgbaton/internal/datadir"
 	"github.com/pgbaton/pgbaton/internal/nodestate"
 	"github.com/pgbaton/pgbaton/internal/peer"
+	"github.com/pgbaton/pgbaton/internal/pgbin"
+	"github.com/pgbaton/pgbaton/internal/pgtest"
 	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -59,7 +61,7 @@ func TestConfigOfFormat1OpensWhole(t *testing.T) {
 }
 
 func TestInconsistentRecordFromAMemberIsDropped(t *testing.T) {
-	dir, err := datadir.Open(filepath.Join(t.TempDir(), "data"), "", hclog.NewNullLogger())
+	dir, err := datadir.Open(filepath.Join(t.TempDir(), "data"), pgbin.Dir(pgtest.BinDir(t)), hclog.NewNullLogger())
 	if err != nil {
 		t.Fatal(err)
 	}

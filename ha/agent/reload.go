@@ -1,11 +1,13 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
 	"sync"
 
+	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/logging"
@@ -22,7 +24,7 @@ func (a *agent) Reload() error {
 	defer reloading.Unlock()
 	local, err := a.load()
 	if err == nil {
-		err = needsAgentRestart(a.Local(), local)
+		err = cmp.Or(needsAgentRestart(a.Local(), local), api.CheckTLS(local))
 	}
 	if err == nil {
 		err = a.rest.reload(local.REST)
@@ -80,8 +82,10 @@ func (a *agent) nodeOptions() ha.Options {
 	options := ha.Options{
 		Name: local.Name, APIURL: local.REST.URL, ConnURL: postgres.ConnURL, Run: a.options.Run, Revision: a.reloads,
 		Tags: local.Tags, MayBootstrap: local.Bootstrap != nil, StateDir: a.options.StateDir,
-		PrePromote: postgres.PrePromote != nil, BeforeStop: postgres.BeforeStop != nil,
-		RestoresAlone: slices.ContainsFunc(postgres.Methods, func(m config.Method) bool { return m.NoLeader }),
+		// A required watchdog is armed in that step, while the term can still be undone.
+		PrePromote: postgres.PrePromote != nil || local.Watchdog.Required, BeforeStop: postgres.BeforeStop != nil,
+		CustomBootstrap: local.Bootstrap != nil && local.Bootstrap.Method.Command != nil,
+		RestoresAlone:   slices.ContainsFunc(postgres.Methods, func(m config.Method) bool { return m.NoLeader }),
 	}
 	if reason := a.cannotLead.Load(); reason != nil {
 		options.CannotLead = *reason

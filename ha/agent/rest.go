@@ -102,9 +102,6 @@ func (l restListener) Accept() (net.Conn, error) {
 func (r *restServer) serve(a *agent) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err := api.CheckTLS(a.Local()); err != nil {
-		a.log.Error(err.Error())
-	}
 	r.server = api.NewServer(a, peer.Receiver(a.store.Prefix(), a.hear), a.log)
 	r.accept()
 }

@@ -12,14 +12,11 @@ import (
 	"github.com/pgbaton/pgbaton/rewind"
 )
 
-const (
-	// lastDecision is that of the loop's last step, after which a watcher holds up nothing but the exit.
-	lastDecision = "exiting"
-	// onStopPatience is how long the exit waits, since a container or a service ends with the agent.
-	onStopPatience = 3 * scripts.LeastRunTime
-)
+// onStopPatience is how long the exit waits, since a container or a service ends with the agent.
+const onStopPatience = 3 * scripts.LeastRunTime
 
-func (a *agent) startCallbacks() {
+// startCallbacks returns what to call once the loop has ended.
+func (a *agent) startCallbacks() (finish func()) {
 	changes, reloads := scripts.NewLane(a.ctx, a.log, scripts.LeastRunTime), scripts.NewLane(a.ctx, a.log, scripts.LeastRunTime)
 	var (
 		told scripts.Told
@@ -40,10 +37,12 @@ func (a *agent) startCallbacks() {
 				last = call
 			}
 		}
-		if last.Action == scripts.OnStop && snapshot.Member.Agent.Doing == lastDecision {
+	})
+	return func() {
+		if last.Action == scripts.OnStop {
 			changes.Wait(onStopPatience)
 		}
-	})
+	}
 }
 
 func sightOf(snapshot *api.Snapshot, reloads int64) scripts.Sight {
@@ -69,7 +68,7 @@ func (a *agent) runHook(ctx context.Context, hook ha.Hook) error {
 		command, limit, setting = postgres.PrePromote, a.Snapshot().View.Settings.TTL, "ttl"
 	}
 	if command == nil {
-		return nil // a reload has just removed it
+		return nil // the step is only for the watchdog, or a reload has just removed the script
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it ran for longer than %s, which is %v", setting, limit))
 	defer cancel()

@@ -255,7 +255,7 @@ func (p *permanentSlots) restart(ctx context.Context, before *api.Snapshot, copi
 		p.restarts[name] = restartTally{tally.count + 1, time.Now()}
 	}
 	p.agent.log.Info("restarting this standby to load copies of logical slots", "slots", copied)
-	return p.agent.Ask(ctx, ha.Restart{}).Err
+	return p.agent.Ask(ctx, ha.Restart{OnlyStandby: true}).Err
 }
 
 // rejoin waits until this standby is to commits what it was before its restart.

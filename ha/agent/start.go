@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/dcs"
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/clock"
@@ -35,6 +36,9 @@ func (a *agent) run(exits <-chan ha.ExitAsked, reloads <-chan os.Signal) (err er
 	a.ctx, a.inbox, a.answers, a.stored = ctx, make(chan message, inboxSize), map[uint64]chan ha.Answer{}, &dcs.Snapshot{}
 	local, log := a.Local(), a.log
 
+	if err := api.CheckTLS(local); err != nil {
+		return err
+	}
 	if a.rest, err = listenREST(local.REST); err != nil {
 		return err
 	}
@@ -78,7 +82,7 @@ func (a *agent) run(exits <-chan ha.ExitAsked, reloads <-chan os.Signal) (err er
 	a.takeSnapshot(ha.Decision{}, "starting")
 	a.rest.serve(a)
 	defer a.joinHost()()
-	a.startCallbacks()
+	finishCallbacks := a.startCallbacks()
 	a.startPermanentSlots()
 	a.watchHandovers()
 
@@ -95,6 +99,7 @@ func (a *agent) run(exits <-chan ha.ExitAsked, reloads <-chan os.Signal) (err er
 	a.jobs.cancel()
 	if err == nil {
 		a.publisher.sayGoodbye()
+		finishCallbacks()
 	}
 	cancel()
 	a.jobs.wait()

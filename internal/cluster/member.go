@@ -141,6 +141,7 @@ type State string
 // The states that pgbaton publishes.
 const (
 	StateInitializing    State = "initializing new cluster"
+	StateCustomBootstrap State = "running custom bootstrap script"
 	StateCreatingReplica State = "creating replica"
 	StateStarting        State = "starting"
 	StateStartFailed     State = "start failed"
