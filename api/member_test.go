@@ -15,9 +15,9 @@ func TestRestart(t *testing.T) {
 		code   int
 		called string
 	}{
-		"": {200, "ha.Restart{0s}"}, "{}": {200, "ha.Restart{0s}"},
-		`{"role":"master","postgres_version":"17.10","timeout":"2min"}`: {200, "ha.Restart{2m0s}"},
-		`{"timeout":1.5}`: {200, "ha.Restart{1.5s}"},
+		"": {200, "ha.Restart{0s false}"}, "{}": {200, "ha.Restart{0s}"},
+		`{"role":"master","postgres_version":"17.10","timeout":"2min"}`: {200, "ha.Restart{2m0s false}"},
+		`{"timeout":1.5}`: {200, "ha.Restart{1.5s false}"},
 
 		`{"role":"replica"}`: {code: 503}, `{"postgres_version":"17.9"}`: {code: 503}, `{"postgres_version":"9.6.1"}`: {code: 503},
 		`{"restart_pending":false}`: {code: 503},
@@ -56,7 +56,7 @@ func TestScheduledRestart(t *testing.T) {
 		t.Fatalf("a cancelled, lapsed or paused schedule came to %q", a.called())
 	}
 	a.update(func(s *Snapshot) { s.View.Settings.Paused = false })
-	eventually(t, "it restarts", func() bool { return a.called() == "ha.Restart{0s}" && unscheduled() })
+	eventually(t, "it restarts", func() bool { return a.called() == "ha.Restart{0s false}" && unscheduled() })
 }
 
 func TestReinitializeReloadAndSigterm(t *testing.T) {

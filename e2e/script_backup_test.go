@@ -57,7 +57,7 @@ func TestScriptsRestoreWithPgBackRest(t *testing.T) {
 				"command": pgbackrest + " restore --type=time '--target=" + before + "'", "no_params": true, "keep_existing_recovery_conf": true,
 			},
 			"postgresql.create_replica_methods":        []string{"pgbackrest", "basebackup"},
-			"postgresql.pgbackrest":                    map[string]any{"command": pgbackrest + " --delta restore", "keep_data": true, "no_params": true},
+			"postgresql.pgbackrest":                    map[string]any{"command": pgbackrest + " --delta restore", "keep_data": true, "no_params": true, "no_leader": true},
 			"postgresql.recovery_conf.restore_command": pgbackrest + " archive-get %f %p",
 			"postgresql.parameters.archive_mode":       "on",
 			"postgresql.parameters.archive_command":    pgbackrest + " archive-push %p",
@@ -98,9 +98,22 @@ func TestScriptsRestoreWithPgBackRest(t *testing.T) {
 	s.same("whether a delta restore worked in place", reinit(), true)
 	s.neverLogged("trying the next method")
 
-	s.must(os.RemoveAll(filepath.Join(repository, "backup")))
+	backups := filepath.Join(repository, "backup")
+	s.must(os.Rename(backups, backups+".away"))
 	s.same("whether pg_basebackup worked in place", reinit(), false)
 	s.logs(replica, time.Time{}, "trying the next method")
 	s.startWrites()
 	s.end()
+
+	// Both nodes are lost, and one is rebuilt from the repository alone.
+	s.must(os.Rename(backups+".away", backups))
+	s.sql(primary, "INSERT INTO notes VALUES ('archived last')")
+	s.run(primary, "sh", "-c", pgbackrest+" check")
+	s.must(primary.Kill(lab.Agent, lab.Guard, lab.PostgreSQL))
+	s.must(replica.Kill(lab.Agent, lab.Guard, lab.PostgreSQL))
+	s.run(replica, "rm", "-r", s.DataDir)
+	s.must(replica.StartAgent())
+	s.becomes(replica, notes, "archived last, "+restored)
+	s.ask(replica, http.MethodPost, "/failover", fmt.Sprintf(`{"candidate":%q,"accept_data_loss":true}`, replica.Name), http.StatusOK)
+	s.same("the new primary's notes", s.sql(replica, notes), "archived last, "+restored)
 }

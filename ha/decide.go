@@ -26,6 +26,7 @@ var rules = [...]func(*Node) Decision{
 	(*Node).restartStandby,
 	(*Node).restartHungStandby,
 	(*Node).watchMuteLeader,
+	(*Node).restoreAlone,
 	(*Node).startWithoutTheLeader,
 	(*Node).electIfLeaderless,
 }

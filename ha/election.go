@@ -141,9 +141,6 @@ func (n *Node) depose() {
 	}
 }
 
-// archiveName is the upstream of data that is restored with no leader. No vote is owed for such data.
-const archiveName = "the archive"
-
 // elect detaches, drains and votes, and then stands if it may.
 func (n *Node) elect() Decision {
 	record, s, b := n.memory.Record, &n.server, &n.ballot
@@ -155,10 +152,6 @@ func (n *Node) elect() Decision {
 		return n.campaigning()
 	case s.data.Condition != pgstate.Intact || n.memory.Unborn:
 		wait := troubled("waiting for a leader: I have no usable data (%s led last)", record.Leader.Name)
-		if s.data.Condition == pgstate.Empty && n.opts.RestoresAlone && !n.paused() {
-			n.follower.cloning = nil
-			return n.run(Clone{}, busy("restoring from a backup: I have no data, and there is no leader to copy"))
-		}
 		if !n.within(2*time.Second, s.describedAt) {
 			return n.run(Inspect{}, wait) // its volume may have been mounted since
 		}
@@ -167,13 +160,6 @@ func (n *Node) elect() Decision {
 		return steady("the cluster is paused, so PostgreSQL is left as it is").endedBy(resumeCommand)
 	case !s.running && n.before(n.abstainUntil):
 		return busy("leaving the election to the standbys")
-	case !s.running && s.data.Restoring && n.opts.RestoresAlone && !record.Quorum.Has(n.self()):
-		setup := n.detachedSetup()
-		setup.Upstream.Name = archiveName
-		return n.start(Start{Setup: setup}, busy("starting PostgreSQL on the restored backup"))
-	case s.setupTurn != 0 && s.setup.Upstream.Name == archiveName &&
-		(s.seen.State != pgstate.Standby || s.seen.Replay == pgstate.Working || n.within(n.timeout(), n.follower.lag.movedAt)):
-		return busy("replaying the archive, since there is no leader to follow")
 	case !s.running:
 		return n.start(Start{Setup: n.detachedSetup()}, busy("starting PostgreSQL as a standby, to take part in the election"))
 	case s.seen.State == pgstate.Starting && !s.has(n.detachedSetup()):

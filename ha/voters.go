@@ -193,7 +193,8 @@ func (n *Node) outage(p *peer) string {
 	switch report := p.report; {
 	case report != nil && report.Leaving:
 		return "it is shutting down"
-	case report != nil && report.Unfit && report.Following == n.term() && n.lead.confirmed:
+	case report != nil && report.Unfit && report.Following == n.term() && n.lead.confirmed &&
+		(!p.streaming || !n.within(n.timeout(), p.listedAt)): // a server that has just started streams before its agent knows
 		return "its PostgreSQL is down or stuck"
 	case n.stalled(p):
 		return "it has stopped acknowledging WAL"
