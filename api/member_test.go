@@ -15,7 +15,7 @@ func TestRestart(t *testing.T) {
 		code   int
 		called string
 	}{
-		"": {200, "ha.Restart{0s false}"}, "{}": {200, "ha.Restart{0s}"},
+		"": {200, "ha.Restart{0s false}"}, "{}": {200, "ha.Restart{0s false}"},
 		`{"role":"master","postgres_version":"17.10","timeout":"2min"}`: {200, "ha.Restart{2m0s false}"},
 		`{"timeout":1.5}`: {200, "ha.Restart{1.5s false}"},
 

@@ -114,6 +114,7 @@ func TestScriptsRestoreWithPgBackRest(t *testing.T) {
 	s.run(replica, "rm", "-r", s.DataDir)
 	s.must(replica.StartAgent())
 	s.becomes(replica, notes, "archived last, "+restored)
+	s.says(replica, "waiting for ")
 	s.ask(replica, http.MethodPost, "/failover", fmt.Sprintf(`{"candidate":%q,"accept_data_loss":true}`, replica.Name), http.StatusOK)
 	s.same("the new primary's notes", s.sql(replica, notes), "archived last, "+restored)
 }

@@ -62,6 +62,11 @@ func TestNostreamMemberLivesOnTheArchive(t *testing.T) {
 	s.becomes(standby, "TABLE late", "1")
 	s.becomes(primary, "SELECT (SELECT count(*) FROM pg_stat_replication) + (SELECT count(*) FROM pg_replication_slots)", "0")
 	s.same("the number of voters", len(s.voters()), 0)
+
+	s.must(primary.Kill(lab.PostgreSQL))
+	s.becomes(primary, currentTimeline, "00000002")
+	s.sql(primary, "CREATE TABLE later AS SELECT 2", "SELECT pg_switch_wal()")
+	s.becomes(standby, "TABLE later", "2")
 }
 
 func TestStandbyClusterFollowsSwitchesOverAndIsPromoted(t *testing.T) {

@@ -22,7 +22,7 @@ func (n *Node) restoreAlone() Decision {
 		setup.Upstream.Name = archiveName
 		return n.start(Start{Setup: setup}, busy("starting PostgreSQL on the restored backup"))
 	case s.setupTurn != 0 && s.setup.Upstream.Name == archiveName &&
-		(s.seen.State != pgstate.Standby || s.seen.Replay == pgstate.Working || n.within(n.timeout(), f.lag.movedAt)):
+		(s.seen.State != pgstate.Standby || n.within(n.store.settings.StandbyStallTimeout, f.lag.movedAt)):
 		return busy("replaying the archive, since there is no leader to follow")
 	}
 	return Decision{}

@@ -46,6 +46,9 @@ func Run(ctx context.Context, args []string, terminal Terminal) int {
 		return 0
 	}
 	a.complain(err)
+	if a.local != nil && a.local.Ctl.Unreadable != nil {
+		root.PrintErrf("If a member refused the request, this may be why: %v\n", a.local.Ctl.Unreadable)
+	}
 	if a.wellFormed {
 		return 1
 	}
@@ -128,7 +131,7 @@ func (a *app) loadConfig() (err error) {
 			a.local.Namespace = namespace
 		}
 	}
-	if len(a.local.Etcd.Endpoints) == 0 {
+	if len(a.local.Etcd.Endpoints) == 0 && a.local.Etcd.SRV == "" {
 		return errors.New("no etcd is configured; pass -c with a member's configuration file, or -d etcd3://host:port")
 	}
 	return nil

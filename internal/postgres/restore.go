@@ -22,11 +22,14 @@ import (
 const interruptPrefix = "trap 'exit 1' USR1; ("
 
 // A standby follows the newest timeline that it finds a history file for, and
-// anybody may have left one in the archive. So it gets them only by streaming.
+// anybody may have left one in the archive. So it gets them by streaming, if it streams at all.
 const noHistory = " case %f in *.history) exit 1;; esac; "
 
-func interruptible(command string) string {
-	return interruptPrefix + noHistory + command + "\n); exit $?"
+func interruptible(command string, streams bool) string {
+	if streams {
+		command = noHistory + command
+	}
+	return interruptPrefix + " " + command + "\n); exit $?"
 }
 
 // archivePatience is all that a slow archive may add to a promotion.

@@ -94,7 +94,7 @@ func (s *Server) fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[st
 	}
 	copyRecovery("recovery_min_apply_delay")
 	if command := c.Recovery["restore_command"]; strings.TrimSpace(command) != "" {
-		settings["restore_command"] = interruptible(command)
+		settings["restore_command"] = interruptible(command, setup.Upstream.ConnURL != "")
 	}
 	if setup.Upstream.ConnURL == "" {
 		return settings, nil
