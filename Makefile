@@ -23,7 +23,7 @@ test:
 	@$(with_cluster); scripts/need companions; echo "Testing with $$PG_BIN"; \
 	packages=$$(go list $(PACKAGES)); \
 	awk '!/\/e2e(\/|$$)/' <<<"$$packages" | xargs -r go test $(ARGS); \
-	awk '/\/e2e(\/|$$)/' <<<"$$packages" | xargs -r go test -count=1 -p 1 -timeout 60m $(ARGS)
+	awk '/\/e2e(\/|$$)/' <<<"$$packages" | xargs -r go test -count=1 -p 1 -parallel 3 -timeout 60m $(ARGS)
 
 lint:
 	@linter=$$(scripts/need golangci-lint); "$$linter" run ./...

@@ -27,7 +27,7 @@ const (
 )
 
 // labs limits how many clusters run at once.
-var labs = make(chan struct{}, 2)
+var labs = make(chan struct{}, 3)
 
 // A story is a cluster under test. Its methods end the test when they fail.
 type story struct {
