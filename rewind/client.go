@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,12 +28,6 @@ const (
 	// keptLines is how much of a program's output an error quotes.
 	keptLines = 8
 )
-
-// pgxKeywords are those that pgx would not mistake for server parameters.
-var pgxKeywords = []string{
-	"host", "port", "dbname", "user", "options", "connect_timeout", "target_session_attrs",
-	"sslmode", "sslcert", "sslkey", "sslpassword", "sslrootcert", "sslnegotiation", "channel_binding",
-}
 
 // ask runs queries on another member as the rewind role.
 func (r *Repairer) ask(ctx context.Context, from pgstate.Upstream, queries func(context.Context, *pgx.Conn) error) error {
@@ -78,20 +71,11 @@ func replicationRow(ctx context.Context, conn *pgx.Conn, command string, columns
 func connect(ctx context.Context, from pgstate.Upstream, role config.Role, parameters map[string]string,
 	queries func(context.Context, *pgx.Conn) error,
 ) error {
-	keywords, err := pgbin.Keywords(from.ConnURL, role)
+	settings, err := pgbin.DriverConfig(from.ConnURL, role)
 	if err != nil {
 		return err
 	}
-	maps.DeleteFunc(keywords, func(key, _ string) bool { return !slices.Contains(pgxKeywords, key) })
-	settings, err := pgx.ParseConfig(pgbin.Conninfo(keywords))
-	if err != nil {
-		// pgx's message quotes the keywords, sslpassword among them.
-		return fmt.Errorf("the connection options of role %s are not usable; check its TLS settings and files", role.Username)
-	}
 	maps.Copy(settings.RuntimeParams, parameters)
-	if role.Password != "" {
-		settings.Password = role.Password
-	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	conn, err := pgx.ConnectConfig(ctx, settings)

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
@@ -25,25 +25,12 @@ type Source struct {
 	Via []string
 }
 
-// driverKeywords are the libpq keywords that the driver would not mistake for parameters.
-var driverKeywords = strings.Fields("host port dbname user options connect_timeout sslmode sslcert sslkey sslpassword " +
-	"sslrootcert sslnegotiation channel_binding")
-
 func (s Source) connect(ctx context.Context) (*pgx.Conn, error) {
-	keywords, err := pgbin.Keywords(s.ConnURL, s.Role)
+	target, err := pgbin.DriverConfig(s.ConnURL, s.Role)
 	if err != nil {
 		return nil, err
 	}
-	maps.DeleteFunc(keywords, func(key, _ string) bool { return !slices.Contains(driverKeywords, key) })
-	keywords["target_session_attrs"] = "primary"
-	target, err := pgx.ParseConfig(pgbin.Conninfo(keywords))
-	if err != nil {
-		// The driver's message quotes the keywords, sslpassword among them.
-		return nil, fmt.Errorf("the connection options of role %s are not usable; check its TLS settings and files", s.Role.Username)
-	}
-	if s.Role.Password != "" {
-		target.Password = s.Role.Password
-	}
+	target.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	maps.Copy(target.RuntimeParams, map[string]string{
 		"application_name": postgres.ApplicationName, "search_path": "pg_catalog", "idle_session_timeout": "0",
 		// The turn of a standby whose host is lost must pass to the others.
