@@ -68,9 +68,8 @@ func (s *server) admitOperator(r *http.Request) error {
 }
 
 // admitAgent goes by the secret, which members share however their restapi sections differ.
-// The password stands in for it between agents that have yet to hear from etcd.
 func (s *server) admitAgent(r *http.Request) error {
-	if carries(r, SecretCredential(s.node.Secret())) || r.Method == http.MethodGet && carries(r, s.node.Local().REST.Auth) {
+	if carries(r, SecretCredential(s.node.Secret())) {
 		return nil
 	}
 	return errNeedsSecret

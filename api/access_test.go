@@ -68,6 +68,7 @@ func TestAccess(t *testing.T) {
 		}
 		agent, stranger := caller{address: elsewhere, credential: secret}, caller{certified: true}
 		if agent.gets(a, "GET "+peer.Path) != http.StatusUpgradeRequired || stranger.gets(a, "GET "+peer.Path) != 401 ||
+			(caller{elsewhere, password, true}).gets(a, "GET "+peer.Path) != 401 ||
 			(caller{elsewhere, password, true}).gets(a, "POST /pgbaton/failover") != 401 || (caller{}).gets(a, "GET /primary") != 200 {
 			t.Errorf("%s: it matters to agents or to health checks", name)
 		}

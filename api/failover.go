@@ -105,7 +105,7 @@ func riskOfLoss(view *cluster.View, candidate string) string {
 	}
 	switch {
 	case view.Settings.Remote.On:
-	case record != nil && (record.Leader.Name == candidate || !patroni && record.Release != nil && record.Release.End != 0):
+	case record != nil && (record.Leader.Name == candidate || !patroni && record.Release.AwaitsEnd()):
 	case mode == cluster.SyncOff:
 		return "replication is asynchronous, and no leader answers"
 	case patroni && (view.Patroni.Quorum > 0 || !slices.Contains(view.Patroni.Standbys, candidate)):

@@ -51,11 +51,11 @@ func TestFailover(t *testing.T) {
 		text     string
 		onA, onB string
 	}{
-		"a live leader hands over": {nil, plain, 200, `Successfully failed over to "b"`, "ha.Switchover{b true}", ""},
+		"a live leader hands over": {nil, plain, 200, `Successfully failed over to "b"`, "ha.Switchover{b true 0}", ""},
 		"though it has lost its key": {func(_, b *fakeNode) { b.snapshot.View.Members = b.snapshot.View.Members[1:] },
-			plain, 200, "failed over", "ha.Switchover{b true}", ""},
-		"with a leader named":      {nil, `POST /failover {"leader":"a","candidate":"b"}`, 200, "switched over", "ha.Switchover{b false}", ""},
-		"another wins":             {func(a, _ *fakeNode) { a.answer.Leader = "c" }, plain, 200, `Failed over to "c" instead of "b"`, "ha.Switchover{b true}", ""},
+			plain, 200, "failed over", "ha.Switchover{b true 0}", ""},
+		"with a leader named":      {nil, `POST /failover {"leader":"a","candidate":"b"}`, 200, "switched over", "ha.Switchover{b false 0}", ""},
+		"another wins":             {func(a, _ *fakeNode) { a.answer.Leader = "c" }, plain, 200, `Failed over to "c" instead of "b"`, "ha.Switchover{b true 0}", ""},
 		"the leader is lost":       {lost, plain, 200, "failed over", "", "write ha.Failover{false} clear"},
 		"no order without consent": {lostAsync, plain, 412, "accept_data_loss", "", ""},
 		"with consent":             {lostAsync, consenting, 200, "failed over", "", "write ha.Failover{true} clear"},

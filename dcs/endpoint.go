@@ -88,7 +88,8 @@ func (e *endpoint) call(ctx context.Context, request func(context.Context) error
 			authorized = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, token.text)
 		}
 		err = rpctypes.Error(request(authorized))
-		if !isAny(err, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision, rpctypes.ErrUserEmpty) {
+		if !isAny(err, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision, rpctypes.ErrUserEmpty) &&
+			(!token.stopgap || !errors.Is(err, rpctypes.ErrPermissionDenied)) {
 			return err
 		}
 		e.token.CompareAndSwap(token, nil)
@@ -103,6 +104,8 @@ type token struct {
 	text string
 	// wanted is the login that was configured when it was got.
 	wanted *login
+	// stopgap says that it is of the login before, as etcd refused the one wanted.
+	stopgap bool
 }
 
 func (e *endpoint) currentToken(ctx context.Context) (*token, error) {
@@ -123,6 +126,7 @@ func (e *endpoint) currentToken(ctx context.Context) (*token, error) {
 		return nil, rpctypes.ErrAuthFailed
 	}
 	text, err := e.logIn(ctx, wanted)
+	stopgap := err != nil
 	// A new password may reach the agent before it reaches etcd.
 	if last := e.access.accepted.Load(); errors.Is(err, rpctypes.ErrAuthFailed) && last != nil && last != wanted {
 		text, err = e.logIn(ctx, last)
@@ -133,7 +137,7 @@ func (e *endpoint) currentToken(ctx context.Context) (*token, error) {
 	if err != nil {
 		return nil, err
 	}
-	got := &token{text, wanted}
+	got := &token{text, wanted, stopgap}
 	e.token.Store(got)
 	return got, nil
 }

@@ -16,6 +16,9 @@ import (
 // noHandover is how /failover is cleared.
 const noHandover = "{}"
 
+// handoverGrace is how long an unscheduled request outlasts a leader key that has to expire first.
+const handoverGrace = 30 * time.Second
+
 // handoverValue is Patroni's /failover.
 type handoverValue struct {
 	Leader      string `json:"leader,omitempty"`
@@ -57,8 +60,15 @@ func (s *Store) RequestHandover(ctx context.Context, handover cluster.Handover) 
 	if err != nil {
 		return cluster.Handover{}, err
 	}
+	// A request that nobody takes up or withdraws must not move the primary some day later.
+	var lease int64
+	if handover.At.IsZero() {
+		if lease, err = s.grant(ctx, before.View.Settings.TTL+handoverGrace); err != nil {
+			return cluster.Handover{}, err
+		}
+	}
 	// A swap, so that a late copy of the request cannot order a second handover.
-	after, err := s.swap(ctx, keyFailover, before.handoverRevision, handoverText(handover))
+	after, err := s.swap(ctx, keyFailover, before.handoverRevision, handoverText(handover), cluster.LeaseID(lease))
 	if err != nil {
 		return cluster.Handover{}, err
 	}
@@ -67,20 +77,20 @@ func (s *Store) RequestHandover(ctx context.Context, handover cluster.Handover) 
 
 // ClearHandover withdraws a request, or fails with ErrChanged if another has replaced it.
 func (s *Store) ClearHandover(ctx context.Context, handover cluster.Handover) error {
-	_, err := s.swap(ctx, keyFailover, handover.Revision, []byte(noHandover))
+	_, err := s.swap(ctx, keyFailover, handover.Revision, []byte(noHandover), 0)
 	return err
 }
 
 // PutConfig replaces /config if it is still at revision, and otherwise fails with ErrChanged.
 func (s *Store) PutConfig(ctx context.Context, config []byte, revision int64) error {
-	_, err := s.swap(ctx, keyConfig, revision, config)
+	_, err := s.swap(ctx, keyConfig, revision, config, 0)
 	return err
 }
 
 // swap goes by the value that results, since any of several copies of the request may be the one that landed.
-func (s *Store) swap(ctx context.Context, key string, revision int64, data []byte) (*Snapshot, error) {
+func (s *Store) swap(ctx context.Context, key string, revision int64, data []byte, lease cluster.LeaseID) (*Snapshot, error) {
 	r, err := hedge(ctx, s, urgent, s.reading(&pb.TxnRequest{
-		Compare: []*pb.Compare{s.isAt(key, revision)}, Success: []*pb.RequestOp{s.put(key, data, 0)},
+		Compare: []*pb.Compare{s.isAt(key, revision)}, Success: []*pb.RequestOp{s.put(key, data, lease)},
 	}))
 	switch {
 	case err != nil:

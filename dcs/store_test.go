@@ -147,7 +147,7 @@ func TestInvalidTokenIsReplaced(t *testing.T) {
 	_, enableErr := e.client.AuthEnable(m.ctx)
 	check(t, errors.Join(addErr, grantErr, enableErr))
 	check(t, m.lead(cluster.Version{}, 0))
-	e.token.Store(&token{"expired.1", m.access.login.Load()})
+	e.token.Store(&token{text: "expired.1", wanted: m.access.login.Load()})
 	m.expect(keyLeader, "a")
 }
 

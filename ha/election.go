@@ -95,11 +95,13 @@ func (n *Node) electIfLeaderless() Decision {
 
 // successor returns the member that an operator has chosen to lead next, if any.
 func (n *Node) successor() string {
-	if release := n.memory.Record.Release; release != nil && release.Ordered && n.within(answerWait, n.store.knownAt) {
-		return cmp.Or(n.store.view.Handover.Candidate, release.Successor)
-	}
-	if handover := &n.store.view.Handover; handover.At.IsZero() || !n.paused() {
+	record, handover := n.memory.Record, &n.store.view.Handover
+	switch release := record.Release; {
+	// Patroni leaves a scheduled request as it is when carrying it out.
+	case handover.Candidate != "" && (handover.At.IsZero() || record.Kind == cluster.UnderPatroni && !n.paused()):
 		return handover.Candidate
+	case release != nil && release.Ordered && n.within(answerWait, n.store.knownAt):
+		return release.Successor
 	}
 	return ""
 }
@@ -378,10 +380,14 @@ func (n *Node) furthest() *Report {
 // knownLoss returns how much WAL an asynchronous failover to this node is known to lose, and may.
 func (n *Node) knownLoss() (lost, limit uint64) {
 	mine := n.ballot.vote.End.LSN
-	if release := n.memory.Record.Release; release != nil && release.End != 0 && release.Successor != "" {
+	release := n.memory.Record.Release
+	if release.AwaitsEnd() {
 		return mine.Behind(release.End), 0
 	}
 	known := max(n.store.view.Optime, n.follower.lag.leader)
+	if release != nil {
+		known = max(known, release.End)
+	}
 	for _, p := range n.peers {
 		if report := n.ballotOf(p); report != nil {
 			known = max(known, report.LeaderFlushed)

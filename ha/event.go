@@ -106,6 +106,8 @@ type Switchover struct {
 	Candidate string
 	// AnyStandby lets in a candidate that is not synchronous. It streams the rest first.
 	AnyStandby bool
+	// Order, if set, is the revision of the request in /failover. Withdrawing that calls it off.
+	Order int64
 }
 
 // Failover asks a member to take over from a leader that is gone. The other

@@ -37,7 +37,7 @@ func (r Failover) begin(n *Node, id uint64) error {
 	case n.tags().FailoverPriority <= 0:
 		return fmt.Errorf("%s is tagged nofailover, or cannot lead", n.opts.Name)
 	case !r.AcceptLoss && record.Mode == cluster.SyncOff && record.Leader != n.self() && !n.store.settings.Remote.On &&
-		(record.Release == nil || record.Release.End == 0):
+		!record.Release.AwaitsEnd():
 		return fmt.Errorf("%w: replication is asynchronous", ErrMayLoseCommits)
 	}
 	n.failover = &failoverOrder{id: id, term: record.Term, askedAt: n.now, acceptLoss: r.AcceptLoss}

@@ -16,6 +16,7 @@ type switchover struct {
 	candidate string
 	// anyStandby admits a candidate that is not synchronous.
 	anyStandby bool
+	order      int64
 	cause      string
 	term       uint64
 	asked      moment
@@ -46,7 +47,7 @@ func (r Switchover) begin(n *Node, id uint64) error {
 	case r.Candidate != "" && n.peer(r.Candidate) == nil:
 		return fmt.Errorf("%s is not a standby of this cluster", r.Candidate)
 	}
-	n.switchover = &switchover{id: id, candidate: r.Candidate, anyStandby: r.AnyStandby, cause: "a switchover was requested",
+	n.switchover = &switchover{id: id, candidate: r.Candidate, anyStandby: r.AnyStandby, order: r.Order, cause: "a switchover was requested",
 		term: n.term(), asked: moment{n.turn, n.now}}
 	return nil
 }
@@ -57,6 +58,10 @@ func (n *Node) replaysPromptly(report *Report) bool { return report.Behind < n.t
 func (n *Node) prepareSwitchover() Decision {
 	l, w := n.lead, n.switchover
 	if w == nil || w.begunAt != 0 {
+		return Decision{}
+	}
+	if w.order != 0 && w.order != n.store.view.Handover.Revision {
+		n.answer(Answer{Err: errors.New("the request was withdrawn"), Refused: true})
 		return Decision{}
 	}
 	if w.readyAt == 0 {

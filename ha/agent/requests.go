@@ -123,7 +123,7 @@ func (a *agent) handOver(handover cluster.Handover) {
 	case !handover.At.IsZero() && time.Since(handover.At) > s.View.Settings.LoopWait*3/2:
 		err = fmt.Errorf("it was due at %s", handover.At.Format(time.RFC3339))
 	default:
-		err = a.Ask(a.ctx, ha.Switchover{Candidate: handover.Candidate, AnyStandby: handover.Leader == ""}).Err
+		err = a.Ask(a.ctx, ha.Switchover{Candidate: handover.Candidate, AnyStandby: handover.Leader == "", Order: handover.Revision}).Err
 	}
 	if err != nil && a.ctx.Err() == nil {
 		a.log.Warn("dropping the request for a switchover", "reason", err)

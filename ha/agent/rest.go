@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -118,8 +117,7 @@ func (r *restServer) close(a *agent) {
 
 func (a *agent) connectPeers() {
 	a.peers = peer.NewSender[ha.Report](a.store.Prefix(), func() peer.Identity {
-		local := a.Local()
-		return peer.Identity{Credential: cmp.Or(api.SecretCredential(a.Secret()), local.REST.Auth), TLS: api.ClientTLS(local)}
+		return peer.Identity{Credential: api.SecretCredential(a.Secret()), TLS: api.ClientTLS(a.Local())}
 	}, a.log)
 }
 

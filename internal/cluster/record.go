@@ -111,6 +111,9 @@ type Release struct {
 	End wal.LSN `json:"end,omitempty"`
 }
 
+// AwaitsEnd reports whether nobody may be elected without all of the leader's WAL, even asynchronously.
+func (r *Release) AwaitsEnd() bool { return r != nil && r.End != 0 && r.Successor != "" }
+
 // An Address says where a member's agent listens.
 type Address struct {
 	Name   string `json:"name"`

@@ -28,6 +28,9 @@ func Supervise() (status int, err error) {
 			return 0, fmt.Errorf("cannot run %s: %w", program, err)
 		}
 		ended, again := attend(agent, signals, children)
+		if ended.Signaled() && (ended.Signal() == syscall.SIGHUP || ended.Signal() == syscall.SIGUSR2) {
+			continue // it came before the agent could catch it
+		}
 		if ended.Signaled() {
 			return 128 + int(ended.Signal()), nil
 		}

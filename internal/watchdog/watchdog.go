@@ -56,10 +56,9 @@ func (t Turn) timeout() time.Duration {
 type Keeper struct {
 	driver Driver
 	log    hclog.Logger
-	// marker is a file that exists while the device runs. It tells the next run
-	// of the agent that this one has died, and the countdown is on.
-	marker    string
-	inherited bool
+	// marker is a file that names the device while that runs. It tells the next
+	// run of the agent that this one has died, and the countdown is on: inherited.
+	marker, inherited string
 
 	last Turn
 	// device is nil unless open, at path, and timeout is what was asked of it.
@@ -77,8 +76,8 @@ type Keeper struct {
 
 // New returns a keeper that has not touched the device.
 func New(driver Driver, marker string, log hclog.Logger) *Keeper {
-	_, err := os.Stat(marker)
-	return &Keeper{driver: driver, marker: marker, inherited: err == nil, log: log}
+	device, _ := os.ReadFile(marker) // it is usually absent
+	return &Keeper{driver: driver, marker: marker, inherited: string(device), log: log}
 }
 
 // Step acts on a turn. It returns why the node must not lead, or nothing.
@@ -91,12 +90,12 @@ func (k *Keeper) Step(t Turn) (bar string) {
 	if k.device != nil && (!wanted || t.Need == Rest || t.Need == Feed && k.path != t.Config.Device) {
 		k.disarm()
 	}
+	if k.inherited != "" && (!wanted || t.Need == Rest || k.inherited != t.Config.Device) {
+		k.endInheritedCountdown()
+	}
 	if !wanted {
 		k.feed(t)
 		return ""
-	}
-	if k.inherited && t.Need == Rest {
-		k.endInheritedCountdown()
 	}
 	err := k.check(t)
 	if err == nil && t.Need == Feed {
@@ -150,8 +149,8 @@ func (k *Keeper) open(path string) error {
 	if err != nil {
 		return err
 	}
-	k.device, k.path, k.inherited = device, path, false
-	if err := os.WriteFile(k.marker, nil, 0o600); err != nil {
+	k.device, k.path, k.inherited = device, path, ""
+	if err := os.WriteFile(k.marker, []byte(path), 0o600); err != nil {
 		k.log.Warn("cannot note that the watchdog runs, so a crash of the agent may reset the machine", "error", err)
 	}
 	return nil
@@ -192,7 +191,8 @@ func (k *Keeper) disarm() {
 }
 
 func (k *Keeper) endInheritedCountdown() {
-	if k.inherited = false; k.open(k.last.Config.Device) == nil {
+	path := k.inherited
+	if k.inherited = ""; k.open(path) == nil {
 		k.disarm()
 	}
 }
@@ -225,7 +225,7 @@ func (k *Keeper) verdict(t Turn, err error) (bar string) {
 func (k *Keeper) Close() {
 	if k.device != nil {
 		k.disarm()
-	} else if k.inherited && (k.last.Config.On || k.last.Config.Required) {
+	} else if k.inherited != "" {
 		k.endInheritedCountdown()
 	}
 }
