@@ -174,8 +174,10 @@ func (n *Node) elect() Decision {
 		b.catchUp = nil
 		return n.drain(busy("detaching: the cluster has no leader, so my WAL position must stand still"))
 	}
+	// A later timeline may be the leader's, not yet recorded, unless it came from the archive.
+	fromArchive := n.opts.Tags.NoStream || n.opts.RestoresAlone && len(n.memory.Lineage) == 0
 	if branch := s.data.History.Find(s.data.End.Timeline); !onLeadersTimeline(branch, record) && record.Leader != n.self() && !n.forced() &&
-		(record.Mode != cluster.SyncOff || branch.Timeline <= record.Branch.Timeline) {
+		(record.Mode != cluster.SyncOff || branch.Timeline <= record.Branch.Timeline || fromArchive) {
 		return troubled("waiting for a leader: my data is not on timeline %d of %s, which led last",
 			record.Branch.Timeline, record.Leader.Name).endedBy(acceptLossCommand)
 	}

@@ -69,6 +69,12 @@ func (d *Dir) Restore(ctx context.Context, fill func() error) error {
 	if err := errors.Join(planErr, linksErr, p.check()); err != nil {
 		return err
 	}
+	for _, dir := range links {
+		if side, err := sideDir(dir); err == nil && filepath.Base(side) == innerName {
+			return fmt.Errorf("a script that empties %s would delete the old data that is kept there: "+
+				"link to a directory below that mount point instead", dir)
+		}
+	}
 	if len(p.Moves) > 0 && aside == oldName {
 		d.log.Info("keeping the old data until the new copy streams", "path", d.inState(oldName))
 	}
@@ -205,6 +211,7 @@ func (d *Dir) clearUnfinished(r restoration) error {
 	}
 	err = errors.Join(err, p.moveAll(d.path, d.inState(place), ""))
 	for name, dir := range r.Links {
+		err = errors.Join(err, makeDir(dir)) // the script may have removed it
 		side, sideErr := sideDir(dir)
 		err = errors.Join(err, sideErr, p.moveAll(dir, filepath.Join(side, place), d.ownPrefix(name)))
 	}
