@@ -11,21 +11,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 
-	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
 // variants returns a configuration as it applies in each role that a member can have.
 func variants(c *config.PostgreSQL) []*config.PostgreSQL {
-	all := []*config.PostgreSQL{
-		forSetup(c, pgstate.Setup{Role: cluster.RolePrimary}),
-		forSetup(c, pgstate.Setup{Role: cluster.RoleReplica}),
-		forSetup(c, pgstate.Setup{Role: cluster.RoleStandbyLeader}),
-		forSetup(c, pgstate.Setup{Role: cluster.RoleStandbyLeader, Upstream: pgstate.Upstream{Remote: true}}),
+	var all []*config.PostgreSQL
+	for _, r := range allRoles {
+		all = append(all, r.of(c))
 	}
 	seen := map[string]bool{}
 	return slices.DeleteFunc(all, func(c *config.PostgreSQL) bool {
@@ -93,11 +89,13 @@ func (s *Server) CheckConfig(ctx context.Context) error {
 	}
 	c := v.applyTo(*wanted, true)
 	t := trial{settings: userSettings(c), withAuto: true, forced: c.ClusterWide}
-	path, _ := listPath(c, "hba_file", hbaFile)
+	path, elsewhere := listPath(c, "hba_file", hbaFile)
 	if c.HBA == nil {
 		t.hba = "local all all reject"
 		if rules, err := os.ReadFile(path); err == nil {
 			t.hba = string(rules)
+		} else if elsewhere {
+			return fmt.Errorf("%w; correct hba_file, or that file", err)
 		}
 	}
 	o, err := s.try(ctx, c, t)
@@ -130,78 +128,6 @@ func (s *Server) checkAddress(c *config.PostgreSQL) error {
 		}
 	}
 	return fmt.Errorf("this host has no address %s: correct postgresql.listen", strings.Join(c.ListenAddresses, " or "))
-}
-
-// verdicts are kept until the configuration is set again, so that a failover waits for none.
-type verdicts struct {
-	mu      sync.Mutex
-	entries map[string]*verdictEntry
-	// complete says that every role's is there, or on its way.
-	complete bool
-}
-
-type verdictEntry struct {
-	done    chan struct{}
-	verdict *verdict
-	err     error
-}
-
-func (v *verdicts) forget() {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.entries, v.complete = map[string]*verdictEntry{}, false
-}
-
-// usableConfig returns the configuration for a Setup, less its faults.
-func (s *Server) usableConfig(ctx context.Context, setup pgstate.Setup, starting bool) (*config.PostgreSQL, error) {
-	whole := s.config.Load()
-	c := forSetup(whole, setup)
-	if err := s.ensureFiles(c); err != nil {
-		return nil, err
-	}
-	s.verdicts.mu.Lock()
-	entry := s.verdictFor(c, starting)
-	if !s.verdicts.complete {
-		s.verdicts.complete = true
-		for _, variant := range variants(whole) {
-			s.verdictFor(variant, false)
-		}
-	}
-	s.verdicts.mu.Unlock()
-	select {
-	case <-entry.done:
-	case <-ctx.Done():
-		return nil, fmt.Errorf("check the parameters: %w", ctx.Err())
-	}
-	if entry.err != nil {
-		return nil, entry.err
-	}
-	return entry.verdict.applyTo(*c, starting), nil
-}
-
-// verdictFor begins a vetting unless there is one. A start takes a new look at
-// old faults, which may have been cured. The caller holds s.verdicts.mu.
-func (s *Server) verdictFor(c *config.PostgreSQL, starting bool) *verdictEntry {
-	key := fingerprint(c)
-	if entry := s.verdicts.entries[key]; entry != nil {
-		select {
-		case <-entry.done:
-			if entry.err == nil && (!starting || len(entry.verdict.faults) == 0 && entry.verdict.untried == nil) {
-				return entry
-			}
-		default:
-			return entry
-		}
-	}
-	entry := &verdictEntry{done: make(chan struct{})}
-	s.verdicts.entries[key] = entry
-	go func() {
-		defer close(entry.done)
-		if entry.verdict, entry.err = s.vet(s.life, c); entry.err == nil {
-			s.warnOf(entry.verdict)
-		}
-	}()
-	return entry
 }
 
 func (s *Server) warnOf(v *verdict) {

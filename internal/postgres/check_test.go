@@ -68,6 +68,7 @@ func TestFaultsAreRefusedOrLeftOut(t *testing.T) {
 
 	// All of it gets in anyway.
 	a.Config = changed
+	delete(faulty, "hba_file") // It is never left out.
 	maps.Copy(a.Config.Parameters, faulty)
 	a.Config.Parameters["app.sound"] = "yes"
 	a.Config.Recovery["recovery_min_apply_delay"] = "soon"

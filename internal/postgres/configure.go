@@ -25,12 +25,20 @@ const (
 
 // Configure applies a Setup to the running server and waits until it is in
 // force. A server that is still starting is only told.
-func (s *Server) Configure(ctx context.Context, setup pgstate.Setup) error {
+func (s *Server) Configure(ctx context.Context, setup pgstate.Setup) (err error) {
 	s.Changed()
 	defer s.Changed()
-	c, err := s.usableConfig(ctx, setup, false)
+	write := s.supersede()
+	c, awaited, err := s.configForNow(ctx, setup, false)
 	if err != nil {
 		return err
+	}
+	if awaited != nil {
+		defer func(setup pgstate.Setup) {
+			if err == nil {
+				go s.catchUp(write, setup, c, awaited)
+			}
+		}(setup)
 	}
 	revision, err := s.writeFiles(c, setup)
 	if err != nil {

@@ -29,8 +29,9 @@ const (
 	// revisionParameter gets a new value with each change to postgresql.conf,
 	// so that a session can tell when it has loaded that change.
 	revisionParameter = "pgbaton.config_revision"
-	// usersListParameter is on while synchronous_standby_names is the user's own.
+	// usersListParameter repeats synchronous_standby_names while that is the user's own.
 	usersListParameter = "pgbaton.users_standby_list"
+	listParameter      = "synchronous_standby_names"
 )
 
 // writeFiles brings the configuration files in line with a Setup, and returns

@@ -60,13 +60,24 @@ func (s *Server) restoreBackup(ctx context.Context, c *config.PostgreSQL, b *con
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return "", err
 			}
-			existing += string(content) + "\n"
+			existing += withoutGenerated(string(content)) + "\n"
 		}
 	}
 	if len(b.Method.Recovery) == 0 && (!b.Method.KeepRecovery || !signalled) {
 		return "", nil
 	}
 	return recoveryLines(existing, b.Method.Recovery, c.Recovery["restore_command"])
+}
+
+// withoutGenerated leaves of a file that pgbaton wrote only what was added to
+// its end. The rest is a standby's, whose restore_command may refuse history files.
+func withoutGenerated(content string) string {
+	if !strings.HasPrefix(content, header) {
+		return content
+	}
+	_, added, _ := strings.Cut(content, "\n"+revisionParameter+" = ")
+	_, added, _ = strings.Cut(added, "\n")
+	return added
 }
 
 // recoveryLines lays recovery_conf over the recovery settings in existing

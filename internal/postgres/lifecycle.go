@@ -40,7 +40,8 @@ func (s *Server) Start(ctx context.Context, setup pgstate.Setup, asPrimary bool)
 	if err := fixMode(s.dir.Path()); err != nil {
 		return err
 	}
-	c, err := s.usableConfig(ctx, setup, true)
+	write := s.supersede()
+	c, awaited, err := s.configForNow(ctx, setup, true)
 	if err != nil {
 		return err
 	}
@@ -56,7 +57,10 @@ func (s *Server) Start(ctx context.Context, setup pgstate.Setup, asPrimary bool)
 	}
 	s.setup.Store(&setup)
 	s.backUpFiles(c)
-	return s.launch(ctx, s.arguments(c, settings))
+	if err = s.launch(ctx, s.arguments(c, settings)); err == nil && awaited != nil {
+		go s.catchUp(write, setup, c, awaited)
+	}
+	return err
 }
 
 // makeRoomForData raises the settings that are too low for the replication slots

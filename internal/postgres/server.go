@@ -73,6 +73,10 @@ type Server struct {
 	lists    sync.Mutex
 	backedUp atomic.Bool
 
+	// writes counts the calls of Start and Configure. Catching up holds writing.
+	writing sync.Mutex
+	writes  uint64
+
 	verdicts verdicts
 	roles    rolesCheck
 	pending  pendingCache
@@ -88,6 +92,7 @@ func New(o Options) *Server {
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.observer, s.admin, s.chores = s.newSession(), s.newSession(), s.newSession()
+	s.verdicts.roles = map[roleKey]roleVerdicts{}
 	s.SetConfig(o.Config)
 	// The first start or reload needs the list of parameters; a failure shows there.
 	go func() { _, _ = s.catalog.knows(s.life, s.bin(), s.dir.Path(), "port") }()
@@ -97,7 +102,7 @@ func New(o Options) *Server {
 // SetConfig sets the configuration for the next Start or Configure.
 func (s *Server) SetConfig(c config.PostgreSQL) {
 	s.config.Store(&c)
-	s.verdicts.forget()
+	s.verdicts.age()
 }
 
 func (s *Server) configFor(setup pgstate.Setup) *config.PostgreSQL {
@@ -109,11 +114,6 @@ func forSetup(whole *config.PostgreSQL, setup pgstate.Setup) *config.PostgreSQL 
 	c := whole.ForRole(setup.Role)
 	if setup.Upstream.Remote {
 		c.Recovery = c.Remote.Recovery
-	}
-	// Only the general parameters show whether synchronous_mode allows this one.
-	const list = "synchronous_standby_names"
-	if whole.Parameters[list] == "" && c.Parameters[list] != "" {
-		delete(c.Parameters, list) // ForRole has made a copy.
 	}
 	return &c
 }

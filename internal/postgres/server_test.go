@@ -39,6 +39,7 @@ func TestConfigure(t *testing.T) {
 	a.Config.Parameters["include"] = "missing.conf"
 	a.Config.Parameters["a = 1\nb"] = "1"
 	a.Config.Parameters["trace_notify"] = "on"
+	reconfigure(a, pgstate.Setup{})
 	a.Must(os.WriteFile(filepath.Join(a.Config.DataDir, "postgresql.auto.conf"),
 		[]byte("synchronous_standby_names = 'other'\nlocal_preload_libraries = ''\n"), 0o600))
 	a.Must(a.Configure(a.Ctx, pgstate.Setup{Closed: true, StandbyList: `ANY 1 ("b")`}))

@@ -65,7 +65,10 @@ func (s *Server) fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[st
 	settings["hba_file"], _ = listPath(c, "hba_file", hbaFile)
 	settings["ident_file"], _ = listPath(c, "ident_file", identFile)
 	settings["synchronous_standby_names"] = standbyList(c, setup)
-	settings[usersListParameter] = strconv.FormatBool(standbyList(c, setup) != setup.StandbyList)
+	settings[usersListParameter] = ""
+	if setup.StandbyList == "" {
+		settings[usersListParameter] = standbyList(c, setup)
+	}
 	if setup.Closed {
 		settings[closingParameter] = closingLibrary
 	}
@@ -138,6 +141,8 @@ func (s *Server) upstreamKeywords(c *config.PostgreSQL, upstream pgstate.Upstrea
 }
 
 var valueEscaper = strings.NewReplacer(`\`, `\\`, `'`, `''`, "\n", `\n`, "\r", `\r`)
+
+var valueUnescaper = strings.NewReplacer(`\\`, `\`, `''`, `'`, `\n`, "\n", `\r`, "\r")
 
 // quote makes a literal for a configuration file or, after an E, for SQL.
 func quote(value string) string { return "'" + valueEscaper.Replace(value) + "'" }

@@ -21,11 +21,13 @@ FROM pg_stat_replication ORDER BY 1, pid`
 
 // The role is read once, and only a primary evaluates what would fail on a
 // standby. A standby that is promoted in mid-query is still called a standby.
-// The user's own standby list is none of the rules' business.
+// The user's own standby list is none of the rules' business, unless it was overridden.
 const statusQuery = `
 SELECT standby, pg_conf_load_time(), pg_postmaster_start_time(), current_setting('server_version_num')::int,
-       CASE WHEN current_setting('` + usersListParameter + `', true) = 'true' THEN ''
-            ELSE current_setting('synchronous_standby_names') END,
+       CASE coalesce(current_setting('` + usersListParameter + `', true), '')
+            WHEN current_setting('synchronous_standby_names') THEN ''
+            WHEN '' THEN current_setting('synchronous_standby_names')
+            ELSE 'changed to (' || current_setting('synchronous_standby_names') || ')' END,
        CASE WHEN standby THEN coalesce((SELECT nullif(received_tli, 0) FROM pg_stat_wal_receiver),
                 (SELECT greatest(timeline_id, min_recovery_end_timeline) FROM pg_control_checkpoint(), pg_control_recovery()))
             ELSE ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int END,

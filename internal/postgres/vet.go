@@ -23,6 +23,8 @@ type fault struct {
 	problem        string
 	// instead is what happens, if not that the value is left out.
 	instead string
+	// inText says that the fault is in what was written, whatever the host has.
+	inText bool
 }
 
 // A verdict is a configuration with its faults taken out.
@@ -84,6 +86,8 @@ type vetting struct {
 	verdict
 	server *Server
 	config *config.PostgreSQL
+	// withAuto says that the configuration is whole only with postgresql.auto.conf.
+	withAuto bool
 }
 
 // vet fails only if PostgreSQL's programs cannot be run, or ctx ends.
@@ -92,13 +96,23 @@ func (s *Server) vet(ctx context.Context, c *config.PostgreSQL) (*verdict, error
 	if err := v.vetNames(ctx); err != nil {
 		return nil, err
 	}
+	v.blameText(0)
 	v.vetPaths()
+	first := len(v.faults)
 	v.vetIdent()
+	v.blameText(first)
 	if c.CustomConf != "" && unix.Access(resolve(c.ConfigDir, c.CustomConf), unix.R_OK) != nil {
 		v.faults = append(v.faults, fault{subject: "custom_conf", value: c.CustomConf, problem: "cannot read " + c.CustomConf})
 	}
 	v.untried = v.vetValues(ctx)
 	return &v.verdict, ctx.Err()
+}
+
+// blameText marks the faults from first on as inText.
+func (v *vetting) blameText(first int) {
+	for i := first; i < len(v.faults); i++ {
+		v.faults[i].inText = true
+	}
 }
 
 func (v *vetting) leaveOut(name, problem string) {
@@ -162,12 +176,16 @@ func (v *vetting) vetPaths() {
 			v.leaveOut("log_directory", unwritable(dir))
 		}
 	}
-	if path, elsewhere := listPath(v.config, "hba_file", hbaFile); elsewhere {
-		if err := unix.Access(path, unix.R_OK); err != nil {
-			v.leaveOut("hba_file", fmt.Sprintf("cannot read %s: %v", path, err))
-		} else {
-			v.hba = nil
+	// These stay, or the server would go by an old file, which may admit anybody.
+	for _, list := range [][2]string{{"hba_file", hbaFile}, {"ident_file", identFile}} {
+		if path, elsewhere := listPath(v.config, list[0], list[1]); elsewhere {
+			if err := unix.Access(path, unix.R_OK); err != nil {
+				v.faults = append(v.faults, fault{subject: list[0], value: path, problem: fmt.Sprintf("cannot read %s: %v", path, err), instead: "it is kept"})
+			}
 		}
+	}
+	if _, elsewhere := listPath(v.config, "hba_file", hbaFile); elsewhere {
+		v.hba = nil
 	}
 }
 
@@ -177,7 +195,27 @@ func (v *vetting) try(ctx context.Context, change func(settings map[string]strin
 		settings["ssl"] = "off"
 	}
 	change(settings)
-	return v.server.try(ctx, v.config, trial{settings: settings, hba: strings.Join(v.hba, "\n")})
+	t := trial{settings: settings, hba: strings.Join(v.hba, "\n"), withAuto: v.withAuto}
+	if v.withAuto {
+		t.forced = maps.Clone(settings)
+		maps.DeleteFunc(t.forced, func(name, _ string) bool { _, wide := v.config.ClusterWide[name]; return !wide })
+	}
+	return v.server.try(ctx, v.config, t)
+}
+
+// autoCures says whether a failure goes away with what ALTER SYSTEM has set,
+// which later trials then include. They go without it if it is itself at fault.
+func (v *vetting) autoCures(ctx context.Context, failed outcome) bool {
+	if v.withAuto {
+		return false
+	}
+	v.withAuto = true
+	o, err := v.try(ctx, func(map[string]string) {})
+	if err == nil && o.fatal != "" && o.fatal != failed.fatal {
+		o, err = v.try(ctx, func(settings map[string]string) { clear(settings) })
+	}
+	v.withAuto = err != nil || o.fatal == "" // A failure that cannot be confirmed costs no setting.
+	return v.withAuto
 }
 
 // vetValues takes out what PostgreSQL objects to, until it would start.
@@ -192,6 +230,7 @@ func (v *vetting) vetValues(ctx context.Context) error {
 		case v.mendNamed(o):
 		case o.fatal == "":
 			return v.vetHBA(ctx, o)
+		case v.autoCures(ctx, o):
 		case libraryFailure.MatchString(o.fatal) && v.vetLibraries(ctx, "shared_preload_libraries", ""):
 		default:
 			if err := v.findCulprit(ctx, o); err != nil {
@@ -210,6 +249,7 @@ var (
 
 // mendNamed deals with the parameters that PostgreSQL complains of by name.
 func (v *vetting) mendNamed(o outcome) (mended bool) {
+	defer v.blameText(len(v.faults))
 	seen := map[string]bool{}
 	for _, message := range o.messages {
 		match := aboutParameter.FindStringSubmatch(message)
@@ -255,11 +295,19 @@ func (v *vetting) vetLibraries(ctx context.Context, name, dir string) (changed b
 			library = dir + library
 		}
 		alone := map[string]string{"shared_preload_libraries": doubleQuote(library), "ssl": "off"}
-		// If this cannot be tried, neither can the whole, which reports it.
-		if o, _ := v.server.try(ctx, v.config, trial{settings: alone}); libraryFailure.MatchString(o.fatal) {
-			return o.fatal
+		settings := maps.Clone(alone)
+		if path, set := v.settings["dynamic_library_path"]; set {
+			settings["dynamic_library_path"] = path
 		}
-		return ""
+		// If this cannot be tried, neither can the whole, which reports it.
+		o, _ := v.server.try(ctx, v.config, trial{settings: settings})
+		if !libraryFailure.MatchString(o.fatal) {
+			return ""
+		}
+		if again, _ := v.server.try(ctx, v.config, trial{settings: settings, withAuto: true, forced: alone}); again.fatal == "" {
+			return ""
+		}
+		return o.fatal
 	})
 }
 
