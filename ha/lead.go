@@ -130,6 +130,7 @@ func (n *Node) resumeLeading() Decision {
 		list = cluster.Blocked
 	}
 	n.beginLeading(record, list)
+	n.lead.closed = n.memory.Closed && record.Kind != cluster.UnderPatroni
 	return n.leadIfLeader()
 }
 
@@ -173,6 +174,7 @@ func (n *Node) leadIfLeader() Decision {
 		return restarting
 	}
 	l.takeover.end(n)
+	n.memory.Closed = n.memory.Closed && !l.confirmed
 	return n.serve(stored)
 }
 

@@ -21,13 +21,15 @@ type Memory struct {
 	Lineage wal.History `json:"lineage,omitempty"`
 	// Unborn says that the data, if any, comes from initdb and has never served.
 	Unborn bool `json:"unborn,omitempty"`
+	// Closed says that the primary was restarted, and may hold commits that no standby has.
+	Closed bool `json:"closed,omitempty"`
 	// Slots are the members for which the node may have made a slot.
 	Slots []string `json:"slots,omitempty"`
 }
 
 func (m *Memory) equal(other *Memory) bool {
 	return m.Record == other.Record && m.VotedUnder == other.VotedUnder &&
-		m.LongestPromise == other.LongestPromise && m.DataID == other.DataID && m.Unborn == other.Unborn &&
+		m.LongestPromise == other.LongestPromise && m.DataID == other.DataID && m.Unborn == other.Unborn && m.Closed == other.Closed &&
 		slices.Equal(m.Lineage, other.Lineage) && slices.Equal(m.Slots, other.Slots)
 }
 
@@ -62,7 +64,8 @@ func (e Saved) applyTo(n *Node) {
 func (n *Node) rememberBefore(step Decision) Decision {
 	m := &n.memory
 	sameTerm := m.Record == nil || m.durable.Record != nil && m.durable.Record.Term == m.Record.Term
-	if sameTerm && m.durable.DataID == m.DataID && m.durable.Unborn == m.Unborn && slices.Equal(m.durable.Lineage, m.Lineage) {
+	if sameTerm && m.durable.DataID == m.DataID && m.durable.Unborn == m.Unborn && (m.durable.Closed || !m.Closed) &&
+		slices.Equal(m.durable.Lineage, m.Lineage) {
 		return Decision{}
 	}
 	return n.cannotSave().or(step)

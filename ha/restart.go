@@ -81,7 +81,7 @@ func (n *Node) restartPrimary() Decision {
 			return n.run(Stop{grace}, restarting)
 		}
 		// Clients stay out until a commit quorum has the commits that the shutdown cuts short.
-		r.begunAt, l.confirmed, l.closed = n.now, false, true
+		r.begunAt, l.confirmed, l.closed, n.memory.Closed = n.now, false, true, true
 	}
 	switch {
 	case s.running && n.stoppingToRestart():

@@ -66,7 +66,7 @@ func (n *Node) observeVoters(seen *pgstate.Observation) {
 	applied := s.setupTurn != 0 && s.setup.StandbyList == l.standbyList()
 	switch {
 	case l.unchecked && seen.StandbyList == l.standbyList():
-		l.confirmed = l.confirmed || l.list.Acks == 0 || l.record.Quorum.Acks > 0
+		l.confirmed = l.confirmed || l.list.Acks == 0 || l.record.Quorum.Acks > 0 && !l.closed
 		l.wasEmpty = l.record.Quorum.Acks == 0
 	case l.unchecked, s.setupTurn != 0 && seen.StandbyList != s.setup.StandbyList:
 		l.drifted, l.wasEmpty, l.barrier, s.setupTurn = true, true, 0, 0
