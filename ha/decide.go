@@ -3,6 +3,7 @@ package ha
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
@@ -51,6 +52,8 @@ func (n *Node) learnTheServer() Decision {
 		return n.run(Stop{}, troubled("stopping PostgreSQL: its data directory was emptied or replaced"))
 	case !s.described && (s.job == nil || !rewritesData(s.job)):
 		return n.run(Inspect{}, busy("reading the data directory"))
+	case !s.running && s.job == nil && s.data.Condition == pgstate.Intact && s.data.End.Timeline == 0 && !n.within(time.Second, s.describedAt):
+		return n.run(Inspect{}, busy("reading the data directory again: a server was in it the last time"))
 	}
 	return Decision{}
 }

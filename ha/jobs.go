@@ -17,6 +17,8 @@ type jobState struct {
 	jobTerm   uint64
 	failed    Job
 	retry     retry
+	// overtaken says that the server stopped or started during the job, so what that learnt is out of date.
+	overtaken bool
 	// forewarned says that before_stop has run for the present server.
 	forewarned bool
 }
@@ -84,7 +86,7 @@ func (n *Node) run(job Job, why Decision) Decision {
 		s.drained, s.setupTurn = false, 0
 	}
 	s.jobID++
-	s.job, s.jobReason, s.jobAt, s.jobTerm = job, why, n.now, n.term()
+	s.job, s.jobReason, s.jobAt, s.jobTerm, s.overtaken = job, why, n.now, n.term(), false
 	s.changed = moment{n.turn, n.now}
 	n.armGuard()
 	n.do(Run{s.jobID, job})
@@ -111,6 +113,9 @@ func (e Done) applyTo(n *Node) {
 			s.retry = retry{}
 		}
 		n.jobSucceeded(job, &e)
+	}
+	if s.overtaken {
+		s.described, s.drained, s.setupTurn = false, false, 0
 	}
 	if rewritesData(job) {
 		s.described = false

@@ -110,6 +110,7 @@ func (n *Node) observe(seen *pgstate.Observation) {
 		} else if running && !s.running && s.looked {
 			s.startedAt = n.now // by something else
 		}
+		s.overtaken = s.overtaken || running != s.running
 		s.described, s.drained, s.promoted, s.forewarned, s.setupTurn = false, false, false, false, 0
 	}
 	if seen.State != pgstate.Silent || !s.looked {

@@ -72,7 +72,12 @@ func (j *job) end(err error) {
 	if err != nil {
 		j.w.tell(happened, "%s: %T fails: %v", j.host, j.Job, err)
 	}
-	j.w.after(0, &j.process, func() {
+	// The look that follows a job waits for a server that does not answer.
+	var look time.Duration
+	if _, inspected := j.Job.(ha.Inspect); inspected && j.observe().State == pgstate.Silent {
+		look = probeTimeout
+	}
+	j.w.after(look, &j.process, func() {
 		j.step(ha.Done{ID: j.ID, Err: err, Observation: j.observe(), Data: j.data})
 	})
 }

@@ -171,10 +171,14 @@ func (c *Client) Start(ctx context.Context, path string, args, env []string) (pi
 		l.kill()
 		retry, cancel := context.WithTimeout(ctx, agentPatience)
 		defer cancel()
-		for c.link.Load() == l && retry.Err() == nil {
+		// The next link too may lead to the dying guard, whose socket can outlast its connections.
+		for err != nil && retry.Err() == nil {
+			if next := c.link.Load(); next != l {
+				l = next
+				rep, err = l.call(retry, req)
+			}
 			time.Sleep(time.Millisecond)
 		}
-		rep, err = c.link.Load().call(retry, req)
 	}
 	if err == nil && rep.Error != "" {
 		err = errors.New(rep.Error)
