@@ -17,7 +17,7 @@ type jobState struct {
 	jobTerm   uint64
 	failed    Job
 	retry     retry
-	// overtaken says that the server stopped or started during the job, so what that learnt is out of date.
+	// overtaken says that the server stopped, started or was promoted during the job, so what that learnt is out of date.
 	overtaken bool
 	// forewarned says that before_stop has run for the present server.
 	forewarned bool

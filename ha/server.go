@@ -122,6 +122,7 @@ func (n *Node) observe(seen *pgstate.Observation) {
 	if seen.State == pgstate.Primary {
 		// A promotion that this run did not ask for has changed the directory.
 		s.described = s.described && (s.promoted || !s.data.Standby)
+		s.overtaken = s.overtaken || !s.promoted
 		s.promoted, s.drained = true, false
 	}
 	s.looked, s.running, s.seen = true, running, *seen
