@@ -59,9 +59,12 @@ func TestDrainThenPromote(t *testing.T) {
 		{"a conflicting snapshot", func() {
 			hold(`BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`)
 			a.SQL(`DELETE FROM public.t`)
-			a.SQL(`VACUUM public.t`)
 			write(insert)
-			awaitReplay(pgstate.Held)
+			// Any snapshot on the primary can keep one vacuum from removing the rows.
+			b.Await("held-up replay", func(o pgstate.Observation) bool {
+				a.SQL(`VACUUM public.t`)
+				return o.Replay == pgstate.Held
+			})
 		}},
 		{"delayed replay", func() {
 			b.Config.Recovery["recovery_min_apply_delay"] = "1h"
@@ -75,8 +78,12 @@ func TestDrainThenPromote(t *testing.T) {
 			mark := filepath.Join(t.TempDir(), "running")
 			b.Config.Recovery["restore_command"] = "touch " + mark + "; sleep 600 # %f"
 			reconfigure()
-			a.SQL(`SELECT pg_terminate_backend(pid) FROM pg_stat_replication`)
-			b.Await("the command", func(pgstate.Observation) bool { _, err := os.Stat(mark); return err == nil })
+			// The startup process reloads in its own time, and tries the archive only when a stream ends.
+			b.Await("the command", func(pgstate.Observation) bool {
+				a.SQL(`SELECT pg_terminate_backend(pid) FROM pg_stat_replication`)
+				_, err := os.Stat(mark)
+				return err == nil
+			})
 			clear(b.Config.Recovery)
 		}},
 		{"a restart with unreplayed WAL and no WAL sender", func() {
