@@ -287,6 +287,9 @@ func (n *Node) stand() Decision {
 	return n.claim(n.firstVoters(), n.campaigning())
 }
 
+// claiming reports whether a write that could make this node the leader may be on its way.
+func (n *Node) claiming() bool { return n.store.write != nil && n.ballot.vote.cast() }
+
 func (n *Node) campaigning() Decision {
 	switch record := n.memory.Record; {
 	case n.forced():

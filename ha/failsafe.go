@@ -65,7 +65,7 @@ func (n *Node) boundByFailsafe() bool {
 }
 
 func (Failsafe) begin(n *Node, id uint64) error {
-	if n.lead != nil || n.server.mayBePrimary() || n.store.write != nil && n.ballot.vote.cast() {
+	if n.lead != nil || n.server.mayBePrimary() || n.claiming() {
 		return errors.New("this member is a primary, or about to be one")
 	}
 	n.follower.failsafeUntil = n.now.Add(n.store.settings.TTL)

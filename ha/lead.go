@@ -357,8 +357,8 @@ func (n *Node) observeAsLeader(seen *pgstate.Observation) {
 	case pgstate.Primary:
 		if l.servingTurn == 0 && !n.server.data.Standby {
 			l.servingTurn, l.servingAt = n.turn, n.now
-			for _, p := range n.peers {
-				if l.founding {
+			if l.founding {
+				for _, p := range n.peers {
 					p.keptUpAt = n.now // there was nothing to keep up with
 				}
 			}

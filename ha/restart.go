@@ -33,7 +33,7 @@ func (r Restart) begin(n *Node, id uint64) error {
 		return fmt.Errorf("%s is no longer a standby", n.opts.Name)
 	case s.job != nil && rewritesData(s.job):
 		return errors.New("a clone or a rewind is already in progress")
-	case (n.lead != nil || s.mayBePrimary() || n.store.write != nil && n.ballot.vote.cast()) && !n.writable():
+	case (n.lead != nil || s.mayBePrimary() || n.claiming()) && !n.writable():
 		return fmt.Errorf("%s is changing its role; try again", n.opts.Name)
 	}
 	n.restart = &restartOrder{id: id, term: n.term(), asked: moment{n.turn, n.now},
@@ -74,7 +74,7 @@ func (n *Node) restartPrimary() Decision {
 	}
 	restarting := busy("restarting PostgreSQL: %s", causeRestart)
 	if r.begunAt == 0 {
-		if !n.checkpointedSince(r.asked.turn) && s.checkpointRetry.err == nil && n.within(checkpointWait, r.asked.at) {
+		if n.awaitsCheckpoint(r.asked) {
 			return Decision{}
 		}
 		if grace := n.stopGrace(shutdownGrace); n.owesBeforeStop(grace) {
