@@ -47,11 +47,20 @@ func allSystems() []system {
 type plan struct {
 	systems           []system
 	scenarios         []scenario
+	studies           []study
 	rejoin, large     bool
 	runs, patroniLabs int
 	largeMegabytes    int
 	bound             time.Duration
 }
+
+// A study measures one feature of pgbaton, alone on the machine, and prints its own table.
+type study struct {
+	name string
+	run  func(context.Context, plan) error
+}
+
+var studies []study
 
 const rejoinName, largeName = "rejoin", "large"
 
@@ -65,6 +74,9 @@ func parseFlags() (plan, error) {
 		scenarioNames = append(scenarioNames, s.name)
 	}
 	scenarioNames = append(scenarioNames, rejoinName, largeName)
+	for _, s := range studies {
+		scenarioNames = append(scenarioNames, s.name)
+	}
 	systems := flag.String("systems", strings.Join(systemNames, ","), "systems to measure; $PATRONI is Patroni's command")
 	scenarios := flag.String("scenarios", strings.Join(scenarioNames, ","), "scenarios to run")
 	flag.IntVar(&p.runs, "runs", 5, "runs of each scenario")
@@ -79,6 +91,7 @@ func parseFlags() (plan, error) {
 	wanted, scenariosErr := choose("scenario", *scenarios, scenarioNames)
 	p.systems = slices.DeleteFunc(allSystems(), func(s system) bool { return !wantedSystems[s.name] })
 	p.scenarios = slices.DeleteFunc(allScenarios(), func(s scenario) bool { return !wanted[s.name] })
+	p.studies = slices.DeleteFunc(slices.Clone(studies), func(s study) bool { return !wanted[s.name] || !wantedSystems["pgbaton"] })
 	p.rejoin, p.large = wanted[rejoinName], wanted[largeName] && wantedSystems["pgbaton"]
 	return p, errors.Join(systemsErr, scenariosErr)
 }
@@ -125,7 +138,13 @@ func run() error {
 	printFaults(faults)
 	printRejoins(rejoins)
 	printLarge(large, p.largeMegabytes)
-	errs := []error{ctx.Err()}
+	var errs []error
+	for _, study := range p.studies {
+		if ctx.Err() == nil {
+			errs = append(errs, study.run(ctx, p))
+		}
+	}
+	errs = append(errs, ctx.Err())
 	for _, series := range faults {
 		errs = append(errs, series.verdict())
 	}
