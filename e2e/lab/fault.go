@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -65,7 +66,7 @@ func (h *Host) Choke(ctx context.Context, megabytes int) error {
 func (h *Host) Isolate(ctx context.Context) error { return h.Cut(ctx, without(h.lab.Hosts, h)...) }
 
 func (h *Host) unplug(ctx context.Context) error {
-	return h.Cut(ctx, append(without(h.lab.Hosts, h), h.lab.Clients)...)
+	return h.Cut(ctx, append(without(slices.Concat(h.lab.Hosts, h.lab.outsiders), h), h.lab.Clients)...)
 }
 
 // Reconnect undoes every Cut and Choke of the host.

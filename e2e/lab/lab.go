@@ -77,6 +77,8 @@ type Lab struct {
 	user     *syscall.Credential
 	scratch  *scratch
 	etcdLog  *Log
+	// outsiders are the hosts of StartOutsider.
+	outsiders []*Host
 }
 
 // New makes the hosts and starts etcd. It starts no agent.
@@ -179,7 +181,7 @@ func (l *Lab) mkdir(path string) error {
 // Close ends every process of the lab and removes its files.
 func (l *Lab) Close() error {
 	var errs []error
-	for _, h := range append(slices.Clone(l.Hosts), l.Clients) {
+	for _, h := range append(slices.Concat(l.Hosts, l.outsiders), l.Clients) {
 		if h != nil {
 			errs = append(errs, h.destroy())
 		}
