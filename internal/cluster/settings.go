@@ -36,6 +36,8 @@ type Settings struct {
 	UseSlots      bool
 	UseRewind     bool
 	Failsafe      bool
+	// SyncSubscriptions lets the agent make subscriptions wait for standbys.
+	SyncSubscriptions bool
 	// Each of these is off at zero.
 	PrimaryStopTimeout   time.Duration
 	PrimaryRaceBackoff   time.Duration
@@ -70,5 +72,6 @@ func DefaultSettings() Settings {
 		Mode:                 SyncQuorum,
 		UseSlots:             true,
 		UseRewind:            true,
+		SyncSubscriptions:    true,
 	}
 }

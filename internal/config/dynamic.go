@@ -121,6 +121,7 @@ func (r *reader) settings(n *node) cluster.Settings {
 	}
 	s.Failsafe = r.boolean(n.get("failsafe_mode"), false)
 	s.Paused = r.boolean(n.get("pause"), false)
+	s.SyncSubscriptions = r.boolean(n.get("synchronous_subscriptions"), s.SyncSubscriptions)
 	s.UseSlots = r.boolean(n.get("postgresql", "use_slots"), s.UseSlots)
 	s.UseRewind = r.boolean(n.get("postgresql", "use_pg_rewind"), s.UseRewind)
 	r.checkPostgres(nil, n)

@@ -28,7 +28,7 @@ const (
 	programs     = "pg_ctl initdb pg_controldata pg_basebackup postgres pg_isready pg_rewind"
 
 	dynamicUsed = "ttl loop_wait retry_timeout maximum_lag_on_failover primary_start_timeout master_start_timeout " +
-		"synchronous_mode synchronous_mode_strict synchronous_node_count pause member_slots_ttl " +
+		"synchronous_mode synchronous_mode_strict synchronous_node_count synchronous_subscriptions pause member_slots_ttl " +
 		"failover_timeout primary_hang_timeout standby_stall_timeout " +
 		"maximum_lag_on_syncnode max_timelines_history primary_stop_timeout master_stop_timeout " +
 		"primary_race_backoff failsafe_mode ignore_slots standby_cluster slots permanent_slots permanent_replication_slots"
