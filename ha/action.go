@@ -125,7 +125,12 @@ type Drain struct{ Setup pgstate.Setup }
 
 // Promote applies a Setup to a drained standby, promotes it, and ends once it
 // is a primary. A promotion that failed or was cancelled may still happen.
-type Promote struct{ Setup pgstate.Setup }
+type Promote struct {
+	Setup pgstate.Setup
+	// LeaveGap wastes some WAL first, so that a logical consumer which resumes
+	// from a position past the fork skips no commit of the new timeline.
+	LeaveGap bool
+}
 
 // Trim removes a stopped server's WAL past a position, and the timelines that
 // are not in History.

@@ -184,7 +184,7 @@ func (n *Node) elect() Decision {
 	if !b.vote.cast() {
 		b.castAt = n.now
 	}
-	b.vote = Vote{End: s.data.End, Torn: s.data.Torn}
+	b.vote = Vote{End: s.data.End, Torn: s.data.Torn, Slots: n.logical.Report.Ready()}
 	if !n.vote().cast() {
 		return n.cannotSave().or(s.jobReason)
 	}
@@ -351,18 +351,20 @@ func (n *Node) patienceWith(p *peer) time.Duration {
 		return n.store.settings.TTL // it may be draining commits that nobody else has
 	case present && async:
 		return n.timeout()
-	case report != nil && report.Tags.FailoverPriority > n.opts.Tags.FailoverPriority:
+	case report != nil && (report.Tags.FailoverPriority > n.opts.Tags.FailoverPriority || n.slotsOn(p.Name).Ready() > n.ballot.vote.Slots):
 		return n.beat()
 	}
 	return 0
 }
 
-// outranks puts voters first. One that is behind streams the rest before it stands.
+// outranks puts voters first, and logical slots before WAL: one that is behind
+// streams the rest before it stands, but a slot cannot be fetched.
 func (n *Node) outranks(report *Report) bool {
 	if quorum := &n.memory.Record.Quorum; quorum.Has(report.From) != quorum.Has(n.self()) {
 		return quorum.Has(report.From)
 	}
 	return cmp.Or(
+		cmp.Compare(report.Vote.Slots, n.ballot.vote.Slots),
 		report.Vote.End.Compare(n.ballot.vote.End),
 		cmp.Compare(report.Tags.FailoverPriority, n.opts.Tags.FailoverPriority),
 		cmp.Compare(n.opts.Name, report.From.Name),

@@ -106,6 +106,8 @@ type Switchover struct {
 	Candidate string
 	// AnyStandby lets in a candidate that is not synchronous. It streams the rest first.
 	AnyStandby bool
+	// AcceptSlotLoss lets in a candidate on which logical slots are not ready.
+	AcceptSlotLoss bool
 	// Order, if set, is the revision of the request in /failover. Withdrawing that calls it off.
 	Order int64
 }

@@ -89,6 +89,7 @@ func (n *Node) detachedSetup() pgstate.Setup {
 		Role:           n.standbyRole(),
 		LocalRevision:  n.opts.Revision,
 		StandbyList:    cluster.Placeholder,
+		KeepsSlots:     n.logical.Keeps,
 		Closed:         n.memory.Record.Leader == n.self(),
 		ConfigRevision: n.store.view.Version.Config,
 	}
@@ -97,6 +98,7 @@ func (n *Node) detachedSetup() pgstate.Setup {
 func (n *Node) attachedSetup() pgstate.Setup {
 	setup := n.detachedSetup()
 	setup.Upstream, setup.Awaited = n.upstream(), n.follower.heartbeat.Heartbeat.Awaited
+	setup.SyncsSlots = n.syncsSlots(setup.Upstream)
 	return setup
 }
 

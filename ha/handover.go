@@ -142,6 +142,8 @@ func (n *Node) betterHeir(a, b *Report) bool {
 	switch {
 	case quorum.Has(a.From) != quorum.Has(b.From):
 		return quorum.Has(a.From)
+	case n.slotsOn(a.From.Name).Ready() != n.slotsOn(b.From.Name).Ready():
+		return n.slotsOn(a.From.Name).Ready() > n.slotsOn(b.From.Name).Ready()
 	case n.replaysPromptly(a) != n.replaysPromptly(b):
 		return n.replaysPromptly(a)
 	case a.Tags.FailoverPriority != b.Tags.FailoverPriority:

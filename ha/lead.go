@@ -23,6 +23,8 @@ type leadership struct {
 
 	// founding says that the data starts as a primary, with no promotion.
 	founding bool
+	// leavesGap is for Promote. The term is closed meanwhile, so that no commit comes first.
+	leavesGap bool
 	// restarted says that it has been the primary in this term already.
 	restarted bool
 	// servingTurn is when PostgreSQL was first seen as the primary; zero before.
@@ -50,6 +52,7 @@ type leadership struct {
 type claim struct {
 	list             cluster.Quorum
 	founding, closed bool
+	leavesGap        bool
 	previous         *cluster.Record
 	takeover         takeover
 }
@@ -80,6 +83,7 @@ func (n *Node) claim(list cluster.Quorum, why Decision) Decision {
 	}
 	n.claimed = claim{list: list, founding: last == nil, closed: last != nil && last.Leader == n.self(),
 		previous: last, takeover: n.beginTakeover()}
+	n.claimed.leavesGap = n.consumersMayBeAhead(n.claimed.takeover)
 	n.propose(cluster.Lead, n.store.lease.ID, record)
 	return why
 }
@@ -91,7 +95,8 @@ func (n *Node) landed(w *attempt) {
 			return // sent by a leadership that has ended since
 		}
 		n.beginLeading(w.Record, n.claimed.list)
-		n.lead.founding, n.lead.closed = n.claimed.founding, n.claimed.closed
+		n.lead.founding, n.lead.leavesGap = n.claimed.founding, n.claimed.leavesGap
+		n.lead.closed = n.claimed.closed || n.claimed.leavesGap
 		n.lead.previous, n.lead.takeover = n.claimed.previous, n.claimed.takeover
 		n.memory.Unborn, n.owesStart = false, false
 	}
@@ -210,7 +215,7 @@ func (n *Node) becomePrimary() Decision {
 	if wait := n.rememberBefore(promoting); wait.made() {
 		return wait
 	}
-	return n.run(Promote{n.primarySetup()}, promoting)
+	return n.run(Promote{n.primarySetup(), l.leavesGap}, promoting)
 }
 
 // serve is the life of a primary. stored is what keepRecord has to say.

@@ -53,6 +53,7 @@ type Node struct {
 	peers    []*peer
 	outbox   outbox
 	slots    slotState
+	logical  LogicalSeen
 	follower followerState
 	ballot   ballot
 	claimed  claim

@@ -53,6 +53,7 @@ func (n *Node) peersOfRank(heir *peer) string {
 	var equals []string
 	for _, p := range n.peers {
 		if n.heir(p.Name) != nil && quorum.Has(p.report.From) == quorum.Has(heir.report.From) &&
+			n.slotsOn(p.Name).Ready() == n.slotsOn(heir.Name).Ready() &&
 			p.report.Tags.FailoverPriority == heir.report.Tags.FailoverPriority {
 			equals = append(equals, p.Name)
 		}

@@ -154,6 +154,7 @@ func (n *Node) stance() Stance {
 		(s.setup.Upstream.Name == record.Leader.Name || cascade != nil && s.setup.Upstream.Name == cascade.Name)
 	stance.Unfit = s.looked && (!s.running || s.seen.State == pgstate.Starting) || f.stuck
 	stance.NeedsRepair = f.needsRepair
+	stance.CopiesSlots = n.copiesSlots()
 	stance.Lost = n.lostTheLeader()
 	stance.Detached = n.memory.VotedUnder >= record.Generation
 	stance.Vote = n.vote()

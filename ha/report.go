@@ -47,6 +47,8 @@ type Stance struct {
 	Leaving     bool `json:"leaving,omitempty"`
 	// Cascades: it would stream from another standby, and so cannot vote.
 	Cascades bool `json:"cascades,omitempty"`
+	// CopiesSlots: it may restart in a moment, so should not become a voter yet.
+	CopiesSlots bool `json:"copies_slots,omitempty"`
 	// Lost: its promise to the leader has run out.
 	Lost bool `json:"lost,omitempty"`
 	// Detached: it will not follow the leader of Generation again.
@@ -63,6 +65,8 @@ type Vote struct {
 	Torn bool         `json:"torn,omitempty"`
 	// Stands says that the member is ready to be promoted.
 	Stands bool `json:"stands,omitempty"`
+	// Slots is how many logical slots are ready on it.
+	Slots int `json:"slots,omitempty"`
 }
 
 func (v Vote) cast() bool { return v.End.Timeline != 0 }

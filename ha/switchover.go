@@ -16,10 +16,12 @@ type switchover struct {
 	candidate string
 	// anyStandby admits a candidate that is not synchronous.
 	anyStandby bool
-	order      int64
-	cause      string
-	term       uint64
-	asked      moment
+	// sparesSlots refuses a candidate on which logical slots are not ready.
+	sparesSlots bool
+	order       int64
+	cause       string
+	term        uint64
+	asked       moment
 	// readyAt is when the checkpoint finished, and begunAt when the primary was told to stop.
 	readyAt, begunAt mono.Instant
 }
@@ -48,7 +50,7 @@ func (r Switchover) begin(n *Node, id uint64) error {
 		return fmt.Errorf("%s is not a standby of this cluster", r.Candidate)
 	}
 	n.switchover = &switchover{id: id, candidate: r.Candidate, anyStandby: r.AnyStandby, order: r.Order, cause: "a switchover was requested",
-		term: n.term(), asked: moment{n.turn, n.now}}
+		sparesSlots: !r.AcceptSlotLoss, term: n.term(), asked: moment{n.turn, n.now}}
 	return nil
 }
 
@@ -109,6 +111,8 @@ func (n *Node) readyHeir(name string) (*peer, error) {
 		return nil, fmt.Errorf("%s is behind in replay", heir.Name)
 	case n.store.write != nil || !n.etcdJustAnswered():
 		return nil, errors.New("etcd has not answered")
+	case n.switchover.sparesSlots:
+		return heir, n.slotsAtRisk(heir)
 	}
 	return heir, nil
 }

@@ -216,6 +216,9 @@ func (n *Node) admissible(p *peer) bool {
 		report.NeedsRepair || report.Leaving || report.Cascades || report.Tags.SyncPriority <= 0 || n.before(p.barredUntil) {
 		return false
 	}
+	if report.CopiesSlots {
+		return false
+	}
 	// Its former data must leave the record first. And should etcd be wiped,
 	// our disk must know every member that could have succeeded us.
 	durable := n.memory.durable.Record

@@ -77,6 +77,9 @@ type agent struct {
 	scheduled  atomic.Pointer[cluster.ScheduledRestart]
 	// slotPositions are those of the permanent slots, for the leader to publish.
 	slotPositions atomic.Pointer[map[string]wal.LSN]
+	logicalSlots  atomic.Pointer[cluster.SlotReport]
+	// subscriptions is replaced only when one of them changes.
+	subscriptions atomic.Pointer[[]cluster.SubscriptionStatus]
 }
 
 // A message runs in the loop, and returns the event for the rules.

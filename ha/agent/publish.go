@@ -63,6 +63,9 @@ type news struct {
 	leaving      bool
 	dataID       string
 	outlook      cluster.Outlook
+	slots        uint64
+	// subscriptions stands for an immutable list.
+	subscriptions *cluster.SubscriptionStatus
 }
 
 const (
@@ -82,6 +85,9 @@ func (p *publisher) newsIn(snapshot *api.Snapshot) news {
 		checkpointed: member.Checkpointed == nil, paused: member.Paused, doing: member.Agent.Doing, lagKnown: member.Agent.Lag != nil,
 		lease: p.lease.Load(), lacksSecret: p.lacksSecret.Load(), dynamic: p.dynamic.Load(), local: p.agent.Local(),
 		scheduled: member.ScheduledRestart, pending: len(member.PendingChanges), leaving: snapshot.Status.Leaving, dataID: member.Agent.DataID,
+	}
+	if n.slots = member.Agent.Slots.Shape(); len(member.Agent.Subscriptions) > 0 {
+		n.subscriptions = &member.Agent.Subscriptions[0]
 	}
 	if member.Agent.Outlook != nil {
 		n.outlook = *member.Agent.Outlook

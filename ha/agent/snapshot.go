@@ -26,6 +26,10 @@ func (a *agent) takeSnapshot(decision ha.Decision, doing string) {
 			Remedy: decision.Remedy(local.Scope, local.Name), DataID: status.DataID, Outlook: a.node.Outlook(),
 		},
 	}
+	member.Agent.Slots = a.logicalSlots.Load()
+	if subscriptions := a.subscriptions.Load(); subscriptions != nil {
+		member.Agent.Subscriptions = *subscriptions
+	}
 	if view := a.stored.View; status.Leaving && view != nil && view.RunsPatroni(view.Leader) {
 		// That is how a standby asks Patroni to stop waiting for it.
 		member.Tags = map[string]any{}

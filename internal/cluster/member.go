@@ -71,6 +71,9 @@ type AgentStatus struct {
 	Lag *Lag `json:"lag,omitempty"`
 	// Progress is set during a clone or a rewind.
 	Progress *Progress `json:"progress,omitempty"`
+	// Slots are the logical ones. Subscriptions are set by the primary.
+	Slots         *SlotReport          `json:"logical_slots,omitempty"`
+	Subscriptions []SubscriptionStatus `json:"subscriptions,omitempty"`
 	// Goroutines shows a leak from outside. It is served, but not stored in etcd.
 	Goroutines int `json:"goroutines,omitempty"`
 }

@@ -28,6 +28,9 @@ const (
 	Primary
 )
 
+// SlotSyncVersion is the first Version that synchronises logical slots by itself.
+const SlotSyncVersion = 170000
+
 // An Observation is one look at the server.
 type Observation struct {
 	State State
@@ -107,6 +110,9 @@ type Setup struct {
 	Closed bool
 	// Awaited says that a new primary's first commit waits for this standby.
 	Awaited bool
+	// KeepsSlots has the primary keep the catalog rows that this standby's copies
+	// of logical slots need, and SyncsSlots has PostgreSQL make those, if it can.
+	KeepsSlots, SyncsSlots bool
 	// ConfigRevision and LocalRevision stand for the user's parameters, so
 	// that a change to them makes this a different Setup.
 	ConfigRevision, LocalRevision int64
