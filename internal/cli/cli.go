@@ -1,5 +1,5 @@
 // Package cli is pgbatonctl. It reads etcd, and changes things by asking a
-// member. It writes to etcd only to remove a cluster, or when no member answers.
+// member. It writes to etcd only to remove a cluster or a member, or when no member answers.
 package cli
 
 import (
@@ -40,6 +40,7 @@ type app struct {
 func Run(ctx context.Context, args []string, terminal Terminal) int {
 	a := &app{Terminal: terminal, answers: bufio.NewReader(terminal.In)}
 	root := a.rootCommand()
+	root.AddCommand(a.chartCommand())
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
