@@ -45,6 +45,9 @@ func (n *Node) exitIfAsked() Decision {
 		return Decision{}
 	}
 	if !n.server.running {
+		if resuming := n.resumeBeforeExit(); resuming.made() {
+			return resuming
+		}
 		return n.exitAfterJob()
 	}
 	return n.leave(n.exit.at, "stopping", causeShutdown)

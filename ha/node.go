@@ -35,6 +35,7 @@ type Options struct {
 	CustomBootstrap        bool
 	// RestoresAlone says that it can fill an empty directory with no leader to copy.
 	RestoresAlone bool
+	Pools         PoolOptions
 }
 
 // A Node is one member's state.
@@ -54,6 +55,7 @@ type Node struct {
 	outbox   outbox
 	slots    slotState
 	logical  LogicalSeen
+	pools    poolState
 	follower followerState
 	ballot   ballot
 	claimed  claim
@@ -94,6 +96,7 @@ func New(opts Options, memory Memory, now mono.Instant) *Node {
 	n.memory.Memory, n.memory.durable = memory, memory
 	n.store.settings = cluster.DefaultSettings()
 	n.store.knownAt = now
+	n.pools.settled = map[string]PauseID{}
 	// An earlier run may have promised the moment before it ended.
 	n.follower.promisedUntil = now.Add(memory.LongestPromise)
 	n.meetMembers()
@@ -126,7 +129,9 @@ func (n *Node) Step(now mono.Instant, event Event) Output {
 	n.answerSwitchover()
 	n.answerRestart()
 	n.answerFailover()
+	n.tendPools()
 	n.sendReports()
+	n.tellPauses()
 	n.saveMemory()
 	n.tendSlots()
 	n.probe()

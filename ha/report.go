@@ -31,6 +31,8 @@ type Report struct {
 	Behind time.Duration `json:"behind_ns,omitempty"`
 	// LeaderFlushed is the leader's position, as the sender last heard it.
 	LeaderFlushed wal.LSN `json:"leader_flushed,omitempty"`
+	// Pauses are those of PgBouncer that the sender has on its disk, and will see undone.
+	Pauses []Pause `json:"pauses,omitempty"`
 }
 
 // A Stance is the part of a report that others must hear as soon as it changes.

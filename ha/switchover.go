@@ -24,6 +24,7 @@ type switchover struct {
 	asked       moment
 	// readyAt is when the checkpoint finished, and begunAt when the primary was told to stop.
 	readyAt, begunAt mono.Instant
+	pausing          pausing
 }
 
 const (
@@ -77,6 +78,12 @@ func (n *Node) prepareSwitchover() Decision {
 		}
 		w.readyAt = n.now
 	}
+	if w.pausing.underWay() {
+		if pausing := n.pausePools(w); pausing.made() {
+			return pausing
+		}
+		w.readyAt = n.now // the heir is judged afresh
+	}
 	heir, err := n.readyHeir(w.candidate)
 	switch {
 	case err != nil && n.within(n.beat(), w.readyAt):
@@ -86,6 +93,9 @@ func (n *Node) prepareSwitchover() Decision {
 	case err != nil:
 		n.answer(Answer{Err: fmt.Errorf("%w; the primary was left running", err), Refused: true})
 		return Decision{}
+	}
+	if pausing := n.pausePools(w); pausing.made() {
+		return pausing
 	}
 	l.ending = &parting{planned: true, grace: n.stopGrace(handoverGrace), release: n.handOverTo(heir.Name)}
 	return Decision{}

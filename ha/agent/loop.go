@@ -220,5 +220,5 @@ func (a *agent) perform(action ha.Action) ha.Event {
 		kept, err := slots.Tend(ctx, a.server, action.Keep, action.Drop)
 		return ha.SlotsTended{Kept: kept, Err: err}
 	}
-	panic("agent: unknown action")
+	return a.performOnPools(action)
 }

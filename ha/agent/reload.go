@@ -86,6 +86,7 @@ func (a *agent) nodeOptions() ha.Options {
 		PrePromote: postgres.PrePromote != nil || local.Watchdog.Required, BeforeStop: postgres.BeforeStop != nil,
 		CustomBootstrap: local.Bootstrap != nil && local.Bootstrap.Method.Command != nil,
 		RestoresAlone:   slices.ContainsFunc(postgres.Methods, func(m config.Method) bool { return m.NoLeader }),
+		Pools:           poolOptions(&local.PgBouncer),
 	}
 	if reason := a.cannotLead.Load(); reason != nil {
 		options.CannotLead = *reason

@@ -76,6 +76,9 @@ func (a *agent) run(exits <-chan ha.ExitAsked, reloads <-chan os.Signal) (err er
 	a.options.Run, a.options.StateDir = rand.Uint64(), a.dir.StateDir()
 	a.options = a.nodeOptions()
 	a.node = ha.New(a.options, memory, clock.Now())
+	if err := a.recallPauses(); err != nil {
+		return err
+	}
 	a.connectPeers()
 	defer a.peers.Close()
 	a.publisher = newPublisher(a)

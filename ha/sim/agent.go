@@ -44,10 +44,13 @@ func (h *host) startAgent() {
 	a.node = ha.New(ha.Options{
 		Name: h.name, APIURL: "http://" + h.name, ConnURL: "postgres://" + h.name,
 		Run: w.nextSerial(), Tags: h.tags, MayBootstrap: true, StateDir: "its state directory",
-		PrePromote: h.hooked, BeforeStop: h.hooked,
+		PrePromote: h.hooked, BeforeStop: h.hooked, Pools: h.poolOptions(),
 	}, h.memory, h.clock())
 	h.agent = a
 	w.tell(happened, "%s: the agent starts", h)
+	if len(h.pauses) > 0 {
+		a.step(ha.PausesRecalled{Pauses: h.pauses})
+	}
 	w.after(w.latency(), &a.process, a.keepLease)
 	w.etcd.notify()
 }
@@ -101,6 +104,8 @@ func (a *agent) perform(action ha.Action) {
 		a.checkpoint()
 	case ha.TendSlots:
 		a.tendSlots(action)
+	case ha.SurveyPools, ha.PausePools, ha.ResumePools, ha.SavePauses:
+		a.performOnPools(action)
 	case ha.Run:
 		w.moves, w.mover = w.moves+1, h
 		a.run(action)

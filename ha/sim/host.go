@@ -16,6 +16,9 @@ type host struct {
 	tags  cluster.Tags
 	// hooked says that it has a pre_promote and a before_stop script.
 	hooked bool
+	// pooled says that it pauses PgBouncer, and pauses are those on its disk.
+	pooled bool
+	pauses []ha.Pause
 
 	down, frozen bool
 	// clockStoppedAt is set if the clock is frozen with the host.

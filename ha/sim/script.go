@@ -88,6 +88,10 @@ func (s *Scenario) do(verb string, args []string) error {
 	case "set":
 		name, value, _ := strings.Cut(rest, "=")
 		s.set(name, value)
+	case "pgbouncer":
+		if !s.stagePooler(rest) {
+			return errors.New("write: pgbouncer paused, resumed, busy, unreachable or well")
+		}
 	case "snapshot-etcd":
 		s.etcd.backup = s.etcd.store
 	case "wait":
@@ -167,6 +171,8 @@ func (s *Scenario) makeHosts(args []string) error {
 			h.tags.SyncPriority = 0
 		case ":hooked":
 			h.hooked = true
+		case ":pooled":
+			h.pooled = true
 		case ":preferred":
 			h.tags.FailoverPriority = 2
 		default:
@@ -243,6 +249,8 @@ func (s *Scenario) facts(subject string) (facts []string) {
 		return []string{"none"}
 	case subject == "primary":
 		return []string{s.primary().name}
+	case subject == "pgbouncer":
+		note(s.pooler.paused, "paused", "running")
 	case subject == "voters" && keys.Record != nil:
 		return []string{keys.Record.Quorum.String()}
 	case subject == "key" && keys.Version.Leader == 0:

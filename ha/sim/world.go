@@ -35,6 +35,7 @@ type world struct {
 	hosts   []*host
 	etcd    etcd
 	net     network
+	pooler  pooler
 	audit   audit
 	outages []*outage
 

@@ -49,7 +49,7 @@ const (
 // sections is every key of Patroni's configuration, by the path of its section.
 var sections = map[string]keySet{
 	"": {
-		used:    "name scope namespace log bootstrap etcd3 restapi ctl postgresql watchdog tags",
+		used:    "name scope namespace log bootstrap etcd3 restapi ctl postgresql watchdog tags pgbouncer",
 		moot:    "thread_pool_size thread_stack_size",
 		ignored: dynamicUsed + " " + dynamicMoot,
 		refused: "citus " + otherStores,
@@ -69,6 +69,7 @@ var sections = map[string]keySet{
 	"ctl":                    {used: "authentication auth insecure cacert certfile keyfile keyfile_password"},
 	"ctl.authentication":     {used: passwordKeys},
 	"watchdog":               {used: "mode device safety_margin"},
+	"pgbouncer":              {used: "addresses databases routes pause_timeout tls cacert cert key " + passwordKeys},
 	"tags": {
 		used: "nofailover failover_priority nosync sync_priority noloadbalance clonefrom replicatefrom nostream", open: true,
 	},

@@ -35,7 +35,7 @@ func Load(path string, environ []string) (*Local, error) {
 	l.REST, l.Watchdog = r.rest(root), r.watchdog(root.get("watchdog"))
 	l.host, l.postgres = r.postgresHost(root), root.get("postgresql")
 	r.checkPostgres(l.postgres, nil)
-	l.Bootstrap = r.bootstrap(root)
+	l.Bootstrap, l.PgBouncer = r.bootstrap(root), r.pgbouncer(root)
 	l.Tags, l.PublishedTags = r.tags(root.get("tags"))
 	return r.finish(l)
 }
@@ -48,7 +48,7 @@ func LoadClient(path string, environ []string) (*Local, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, key := range strings.Fields("bootstrap postgresql watchdog tags log") {
+	for _, key := range strings.Fields("bootstrap postgresql watchdog tags log pgbouncer") {
 		delete(root.fields, key)
 	}
 	r.checkKeys(root, "")

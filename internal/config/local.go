@@ -18,6 +18,7 @@ type Local struct {
 	REST                   REST
 	Ctl                    Ctl
 	Watchdog               Watchdog
+	PgBouncer              PgBouncer
 	// Bootstrap is nil on a node that never creates a cluster.
 	Bootstrap *Bootstrap
 	Tags      cluster.Tags

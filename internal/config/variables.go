@@ -19,7 +19,7 @@ var variables = func() map[string]string {
 		}
 	}
 	add("", "", strings.Fields("name scope namespace thread_pool_size thread_stack_size"))
-	for _, section := range []string{"log", "restapi", "ctl", "etcd3"} {
+	for _, section := range []string{"log", "restapi", "ctl", "etcd3", "pgbouncer"} {
 		add(section+"_", section, sections[section].all())
 		add(section+"_", section+".authentication", sections[section+".authentication"].all())
 	}
@@ -80,7 +80,7 @@ func rivalPassword(path string) string {
 	return ""
 }
 
-// variable reads a value. It is text unless the key takes a map, or the list of log.format.
+// variable reads a value. It is text unless the key takes a map, or the list of log.format or of databases.
 // Lists of hosts may be text anywhere.
 func (r *reader) variable(name, path, text string) *node {
 	trimmed := strings.TrimSpace(text)
@@ -88,7 +88,7 @@ func (r *reader) variable(name, path, text string) *node {
 	switch {
 	case listed("log.loggers log.static_fields restapi.http_extra_headers restapi.https_extra_headers", path):
 		brackets = "{}"
-	case path == "log.format" && !strings.Contains(text, "%("):
+	case path == "pgbouncer.databases" || path == "log.format" && !strings.Contains(text, "%("):
 		brackets = "[]"
 	default:
 		return &node{source: name, path: path, scalar: text, text: text}
