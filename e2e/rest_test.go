@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -38,12 +36,11 @@ const virtualIP = "10.77.0.200"
 
 func (s *story) startHAProxy() {
 	s.t.Helper()
-	text, path := usualHAProxy, filepath.Join(s.Home, "haproxy.cfg")
+	text := usualHAProxy
 	for _, node := range s.Nodes {
 		text += fmt.Sprintf("    server %s %s:5432 maxconn 100 check port 8008\n", node.Name, node.IP)
 	}
-	s.must(os.WriteFile(s.Clients.Path(path), []byte(text), 0o644))
-	_, err := s.Clients.Start("haproxy", "-f", path)
+	_, err := s.StartHAProxy(text)
 	s.must(err)
 }
 

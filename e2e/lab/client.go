@@ -21,13 +21,9 @@ const probeTimeout = 3 * time.Second
 
 // Connect opens a superuser session on the node.
 func (h *Host) Connect(ctx context.Context) (*pgconn.PgConn, error) {
-	config, err := pgconn.ParseConfig("postgres://" + h.postgresAddress() + "/postgres?sslmode=disable&target_session_attrs=any")
-	if err != nil {
-		return nil, err
-	}
-	config.User, config.Password = Superuser, SuperuserPassword
-	config.DialFunc, config.ConnectTimeout = h.lab.Dial, probeTimeout
-	return pgconn.ConnectConfig(ctx, config)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	return h.lab.Login(ctx, h.postgresAddress(), "postgres")
 }
 
 // SQL runs statements in one new session, each as its own transaction, and
