@@ -3,10 +3,12 @@ package api
 import (
 	"encoding/json"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -146,8 +148,10 @@ func TestMetrics(t *testing.T) {
 		}
 		mentions += " " + string(text)
 	}
+	a.update(withLogical)
+	logical := a.scrape(t)
 	for _, name := range regexp.MustCompile(`\b(patroni|pgbaton)_[a-z_]+`).FindAllString(mentions, -1) {
-		if _, served := standby[name]; !served {
+		if _, served := standby[name]; !served && !slices.Contains(slices.Collect(maps.Keys(logical)), name) {
 			t.Errorf("%s is not served", name)
 		}
 	}

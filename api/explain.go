@@ -16,6 +16,7 @@ type Explanation struct {
 	Leader   string          `json:"leader"`
 	Failover FailoverOutlook `json:"failover"`
 	Members  []Activity      `json:"members"`
+	Logical
 }
 
 // A FailoverOutlook says what would follow if the leader were lost now.
@@ -30,6 +31,10 @@ type FailoverOutlook struct {
 	// Reason is set unless Lossless, and Remedy if a command would help.
 	Reason string `json:"reason,omitempty"`
 	Remedy string `json:"remedy,omitempty"`
+	// SlotsAtRisk are the logical slots that a successor does not have ready, and UnsafeSubscriptions
+	// those that could miss rows. Lossless speaks of neither.
+	SlotsAtRisk         []string `json:"slots_at_risk,omitempty"`
+	UnsafeSubscriptions []string `json:"unsafe_subscriptions,omitempty"`
 }
 
 // An Activity is what a member is doing or waiting for.
@@ -49,7 +54,8 @@ type Activity struct {
 
 // Explain tells from a view whether the cluster could fail over, and what each member is doing.
 func Explain(view *cluster.View) Explanation {
-	e := Explanation{Leader: view.Leader, Failover: foresee(view), Members: []Activity{}}
+	e := Explanation{Leader: view.Leader, Failover: foresee(view), Members: []Activity{}, Logical: DescribeLogical(view)}
+	e.Failover.SlotsAtRisk, e.Failover.UnsafeSubscriptions = e.slotsAtRisk(view.Leader, e.Failover.Successors), e.unsafeSubscriptions()
 	for i, m := range DescribeCluster("", view).Members {
 		activity := Activity{
 			Name: m.Name, Role: m.Role, State: m.State, Lag: m.Lag, LagSeconds: m.LagSeconds, Progress: m.Progress,
@@ -144,6 +150,7 @@ func (s *Snapshot) explain(now time.Time) Explanation {
 	}
 	view := *s.View
 	view.Members = append(slices.DeleteFunc(slices.Clone(view.Members), func(m cluster.Member) bool { return m.Name == s.Member.Name }), s.Member)
+	slices.SortFunc(view.Members, func(a, b cluster.Member) int { return strings.Compare(a.Name, b.Name) })
 	e := Explain(&view)
 	if now.Sub(s.EtcdSeen) > view.Settings.TTL {
 		e.Failover = impossible("etcd does not answer "+s.Member.Name+", so what it knows of the others is out of date", "")

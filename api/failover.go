@@ -21,6 +21,8 @@ type FailoverRequest struct {
 	Candidate string `json:"candidate"`
 	// AcceptDataLoss is consent to lose the commits that Candidate lacks.
 	AcceptDataLoss bool `json:"accept_data_loss,omitempty"`
+	// AcceptSlotLoss is as in a SwitchoverRequest. Only a leader that answers asks for it.
+	AcceptSlotLoss bool `json:"accept_slot_loss,omitempty"`
 }
 
 func (s *server) postFailover(w http.ResponseWriter, r *http.Request) (reply, error) {
@@ -28,7 +30,7 @@ func (s *server) postFailover(w http.ResponseWriter, r *http.Request) (reply, er
 		SwitchoverRequest
 		AcceptDataLoss bool `json:"accept_data_loss"`
 	}](w, r, false)
-	request := FailoverRequest{Candidate: cmp.Or(body.Candidate, body.Member), AcceptDataLoss: body.AcceptDataLoss}
+	request := FailoverRequest{Candidate: cmp.Or(body.Candidate, body.Member), AcceptDataLoss: body.AcceptDataLoss, AcceptSlotLoss: body.AcceptSlotLoss}
 	switch {
 	case err != nil:
 		return reply{}, err
@@ -57,7 +59,7 @@ func (h *handover) failover(request FailoverRequest) (reply, error) {
 		case leader == request.Candidate:
 			return reply{}, failure(http.StatusPreconditionFailed, "%s is the leader already", leader)
 		case leader == h.self:
-			return h.report(h.node.Ask(h.ctx, ha.Switchover{Candidate: request.Candidate, AnyStandby: true}))
+			return h.report(h.node.Ask(h.ctx, ha.Switchover{Candidate: request.Candidate, AnyStandby: true, AcceptSlotLoss: request.AcceptSlotLoss}))
 		case h.view.RunsPatroni(leader):
 			return h.throughEtcd()
 		}

@@ -42,6 +42,9 @@ func (h *handover) report(answer ha.Answer) (reply, error) {
 	case errors.Is(answer.Err, ha.ErrMayLoseCommits):
 		return reply{}, failure(http.StatusPreconditionFailed, "%v. Nothing was changed. To go ahead all the same, "+
 			`run pgbatonctl failover with --accept-data-loss, or send "accept_data_loss":true`, answer.Err)
+	case errors.Is(answer.Err, ha.ErrSlotsUnready):
+		return reply{}, failure(http.StatusPreconditionFailed, "%v. See `pgbatonctl slots`. To go ahead and lose them, "+
+			`run pgbatonctl with --accept-slot-loss, or send "accept_slot_loss":true`, answer.Err)
 	case answer.Refused:
 		return reply{}, failure(http.StatusPreconditionFailed, "%v", answer.Err)
 	case answer.Err != nil && strings.HasPrefix(answer.Err.Error(), "status unknown"):

@@ -51,11 +51,11 @@ func TestFailover(t *testing.T) {
 		text     string
 		onA, onB string
 	}{
-		"a live leader hands over": {nil, plain, 200, `Successfully failed over to "b"`, "ha.Switchover{b true 0}", ""},
+		"a live leader hands over": {nil, plain, 200, `Successfully failed over to "b"`, "ha.Switchover{b true false 0}", ""},
 		"though it has lost its key": {func(_, b *fakeNode) { b.snapshot.View.Members = b.snapshot.View.Members[1:] },
-			plain, 200, "failed over", "ha.Switchover{b true 0}", ""},
-		"with a leader named":      {nil, `POST /failover {"leader":"a","candidate":"b"}`, 200, "switched over", "ha.Switchover{b false 0}", ""},
-		"another wins":             {func(a, _ *fakeNode) { a.answer.Leader = "c" }, plain, 200, `Failed over to "c" instead of "b"`, "ha.Switchover{b true 0}", ""},
+			plain, 200, "failed over", "ha.Switchover{b true false 0}", ""},
+		"with a leader named":      {nil, `POST /failover {"leader":"a","candidate":"b"}`, 200, "switched over", "ha.Switchover{b false false 0}", ""},
+		"another wins":             {func(a, _ *fakeNode) { a.answer.Leader = "c" }, plain, 200, `Failed over to "c" instead of "b"`, "ha.Switchover{b true false 0}", ""},
 		"the leader is lost":       {lost, plain, 200, "failed over", "", "write ha.Failover{false} clear"},
 		"no order without consent": {lostAsync, plain, 412, "accept_data_loss", "", ""},
 		"with consent":             {lostAsync, consenting, 200, "failed over", "", "write ha.Failover{true} clear"},
@@ -65,6 +65,11 @@ func TestFailover(t *testing.T) {
 			plain, 503, "Failover status unknown", "", "write ha.Failover{false} clear"},
 		"Patroni would promote a standby that is not synchronous": {func(a, b *fakeNode) { lost(a, b); b.snapshot.View.Members[1].Agent = nil },
 			plain, 412, "could lose", "", ""},
+		"slots are not ready": {func(a, _ *fakeNode) { a.answer = ha.Answer{Err: ha.ErrSlotsUnready, Refused: true} },
+			consenting, 412, "--accept-slot-loss", "ha.Switchover{b true false 0}", ""},
+		"slots may be lost":    {nil, `POST /failover {"candidate":"b","accept_slot_loss":true}`, 200, "failed over", "ha.Switchover{b true true 0}", ""},
+		"in a switchover too":  {nil, `POST /switchover {"leader":"a","accept_slot_loss":true}`, 200, "switched over", "ha.Switchover{ false true 0}", ""},
+		"but not later":        {nil, `POST /switchover {"leader":"a","accept_slot_loss":true,"scheduled_at":"2130-01-01T10:00Z"}`, 400, "without that consent", "", ""},
 		"no candidate":         {nil, `POST /failover {"accept_data_loss":true}`, 400, "candidate", "", ""},
 		"to the leader":        {nil, `POST /failover {"candidate":"a"}`, 412, "already", "", ""},
 		"to a stranger":        {nil, `POST /failover {"candidate":"z"}`, 412, "does not exist", "", ""},

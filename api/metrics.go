@@ -1,9 +1,12 @@
 package api
 
 import (
+	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -37,19 +40,38 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	m := meter{Snapshot: c.node.Snapshot(), out: out}
+	m.labels = prometheus.Labels{"scope": m.Scope, "name": m.Member.Name}
 	m.measurePostgres()
 	m.measureMember()
-	m.measureFailovers()
+	explanation := m.explain(time.Now())
+	m.measureFailovers(explanation.Failover)
+	m.measureLogical(explanation)
 }
 
 // A meter turns one snapshot into metrics.
 type meter struct {
 	*Snapshot
-	out chan<- prometheus.Metric
+	out    chan<- prometheus.Metric
+	labels prometheus.Labels
+}
+
+// about returns a meter for one slot or subscription.
+func (m meter) about(kind, name, database string) meter {
+	m.labels = maps.Clone(m.labels)
+	// Prometheus takes only UTF-8, which an SQL_ASCII cluster's names need not be.
+	m.labels[kind], m.labels["database"] = validLabel(name), validLabel(database)
+	return m
+}
+
+func validLabel(text string) string {
+	if utf8.ValidString(text) {
+		return text
+	}
+	return strconv.Quote(text)
 }
 
 func (m meter) emit(kind prometheus.ValueType, name, help string, value float64) {
-	desc := prometheus.NewDesc(name, help, nil, prometheus.Labels{"scope": m.Scope, "name": m.Member.Name})
+	desc := prometheus.NewDesc(name, help, nil, m.labels)
 	metric, err := prometheus.NewConstMetric(desc, kind, value)
 	if err != nil {
 		metric = prometheus.NewInvalidMetric(desc, err)
@@ -128,10 +150,11 @@ func (m meter) measureMember() {
 	m.flag("pgbaton_settled", "this member is in a steady state", status.Agent != nil && status.Agent.Settled)
 }
 
-func (m meter) measureFailovers() {
-	outlook, takeovers := m.explain(time.Now()).Failover, m.Stored.Takeovers
+func (m meter) measureFailovers(outlook FailoverOutlook) {
+	takeovers := m.Stored.Takeovers
 	m.flag("pgbaton_failover_possible", "a standby would take over now", outlook.Possible)
 	m.flag("pgbaton_failover_lossless", "a standby would take over now with every acknowledged commit", outlook.Lossless)
+	m.gauge("pgbaton_failover_slots_at_risk", "The logical slots that a failover could lose now.", float64(len(outlook.SlotsAtRisk)))
 	if m.View == nil {
 		return // counters that began at zero would seem to rise once etcd answers
 	}
@@ -147,5 +170,26 @@ func (m meter) measureFailovers() {
 	}
 	for kind, duration := range took {
 		m.gauge("pgbaton_last_"+kind+"_duration_seconds", "How long the cluster took no writes in its last "+kind+".", duration.Seconds())
+	}
+}
+
+// measureLogical keeps to this member's own slots and subscriptions, so that each is counted once.
+func (m meter) measureLogical(e Explanation) {
+	for _, slot := range e.Slots {
+		on, listed := slot.On(m.Member.Name)
+		if !listed {
+			continue
+		}
+		m := m.about("slot", slot.Name, slot.Database)
+		m.flag("pgbaton_slot_ready", "this logical slot is ready on this member", on.State == cluster.SlotReady)
+		m.flag("pgbaton_slot_lost", "the primary has lost this logical slot", on.State == cluster.SlotLost)
+		m.flag("pgbaton_slot_consumer_ahead", "this slot's consumer had changes that the last failover lost", on.ConsumerAhead)
+		m.gauge("pgbaton_slot_retained_bytes", "The WAL that this logical slot keeps on this member.", float64(on.RetainedBytes))
+	}
+	if e.Leader != m.Member.Name {
+		return
+	}
+	for _, s := range e.Subscriptions {
+		m.about("subscription", s.Name, s.Database).flag("pgbaton_subscription_safe", "this subscription would miss no row in a failover", s.Safe)
 	}
 }

@@ -21,6 +21,8 @@ type SwitchoverRequest struct {
 	Member string `json:"member,omitempty"`
 	// ScheduledAt is in ISO 8601, with a zone; empty for now.
 	ScheduledAt string `json:"scheduled_at,omitempty"`
+	// AcceptSlotLoss is consent to lose the logical slots that are not ready on the candidate.
+	AcceptSlotLoss bool `json:"accept_slot_loss,omitempty"`
 }
 
 // SwitchoverPatience is how long a member waits for the outcome of a switchover or a failover.
@@ -34,6 +36,9 @@ func (r SwitchoverRequest) Check(view *cluster.View) error {
 		return failure(http.StatusBadRequest, "Switchover could be performed only from a specific leader")
 	case r.Leader == r.Candidate:
 		return failure(http.StatusBadRequest, "Switchover target and source are the same")
+	case r.AcceptSlotLoss && r.ScheduledAt != "":
+		return failure(http.StatusBadRequest, "A scheduled switchover cannot accept the loss of slots, since nobody knows which those will be; "+
+			"schedule it without that consent, or switch over now")
 	case view == nil:
 		return errNoView
 	case view.Settings.Paused && r.ScheduledAt != "":
@@ -88,7 +93,7 @@ func (s *server) switchover(r *http.Request, request SwitchoverRequest) (_ reply
 		}
 		return accepted("Switchover scheduled"), nil
 	case request.Leader == h.self:
-		return h.report(s.node.Ask(h.ctx, ha.Switchover{Candidate: request.Candidate}))
+		return h.report(s.node.Ask(h.ctx, ha.Switchover{Candidate: request.Candidate, AcceptSlotLoss: request.AcceptSlotLoss}))
 	case h.view.RunsPatroni(request.Leader):
 		return h.throughEtcd()
 	}

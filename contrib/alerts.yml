@@ -37,6 +37,48 @@ groups:
         annotations:
           summary: "{{ $labels.scope }} has failed over; pgbatonctl history gives the cause"
 
+      - alert: PgbatonFailoverCouldLoseSlots
+        expr: max by (scope) (pgbaton_failover_slots_at_risk) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A failover in {{ $labels.scope }} could lose {{ $value }} logical slots; run pgbatonctl slots"
+
+      - alert: PgbatonSlotUnready
+        expr: pgbaton_slot_ready == 0 unless pgbaton_slot_lost == 1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Logical slot {{ $labels.slot }} is not ready on {{ $labels.name }}; pgbatonctl slots says why"
+
+      - alert: PgbatonSlotLost
+        expr: max by (scope, slot) (pgbaton_slot_lost) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.scope }} has lost logical slot {{ $labels.slot }}; pgbatonctl slots gives the remedy"
+
+      - alert: PgbatonSlotConsumerAhead
+        expr: max by (scope, slot) (pgbaton_slot_consumer_ahead) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The consumer of {{ $labels.slot }} may hold rows that {{ $labels.scope }} lost in a failover; run pgbatonctl slots"
+
+      # Set the limit to suit the volume that holds pg_wal.
+      - alert: PgbatonSlotRetainsWAL
+        expr: pgbaton_slot_retained_bytes > 10 * 2^30
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Logical slot {{ $labels.slot }} keeps {{ $value | humanize1024 }}B of WAL on {{ $labels.name }}; check its consumer"
+
+      # Remove this rule for subscriptions that are asynchronous on purpose.
+      - alert: PgbatonSubscriptionUnsafe
+        expr: pgbaton_subscription_safe == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Subscription {{ $labels.subscription }} in {{ $labels.database }} could miss rows in a failover; run pgbatonctl slots"
+
       - alert: PgbatonStandbyLags
         expr: pgbaton_lag_seconds > 60
         for: 5m

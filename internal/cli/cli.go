@@ -83,7 +83,7 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.Int("group", 0, "")
 	flags.Lookup("group").Hidden = true
 	root.AddCommand(
-		a.listCommand(), a.topologyCommand(), a.historyCommand(), a.explainCommand(), a.dsnCommand(), a.queryCommand(),
+		a.listCommand(), a.topologyCommand(), a.historyCommand(), a.explainCommand(), a.slotsCommand(), a.dsnCommand(), a.queryCommand(),
 		a.switchoverCommand(), a.failoverCommand(), a.restartCommand(), a.reloadCommand(), a.reinitCommand(), a.flushCommand(),
 		a.pauseCommand(), a.resumeCommand(), a.showConfigCommand(), a.editConfigCommand(),
 		a.demoteClusterCommand(), a.promoteClusterCommand(), a.removeCommand(), a.versionCommand(),
@@ -103,6 +103,10 @@ func (a *app) addSourceFlags(add func(to *string, name, short, preset, usage str
 
 func (a *app) addForceFlag(command *cobra.Command) {
 	command.Flags().BoolVar(&a.force, "force", false, "ask no questions")
+}
+
+func addSlotLossFlag(command *cobra.Command, accept *bool) {
+	command.Flags().BoolVar(accept, "accept-slot-loss", false, "go on even if logical slots are not ready on the candidate, and lose them")
 }
 
 func (a *app) loadConfig() (err error) {

@@ -47,7 +47,7 @@ func TestReading(t *testing.T) {
 		trial{args: "version demo z", want: `no live member named "z"`, code: 1},
 		trial{args: "history demo -f yaml", want: "- LSN: 9007199254740993\n  Reason: why\n  TL: 1\n"},
 		trial{args: "explain demo", want: "b would take over, but could lose commits (0 bytes behind now): it is asynchronous\n    remedy: mend it\n"},
-		trial{args: "explain demo -f tsv", want: "demo\ta\tLeader\trunning\tleading\t\tb\tFalse\tit is asynchronous\tmend it\n"},
+		trial{args: "explain demo -f tsv", want: "demo\ta\tLeader\trunning\tleading\t\tb\tFalse\tit is asynchronous\tmend it\t\t\n"},
 		trial{args: "explain demo -f yaml", want: "  lossless: false\n"},
 		trial{args: "dsn demo", want: "host=a.invalid port=5432\n"},
 		trial{args: "dsn demo -r standby", want: "host=b.invalid"},

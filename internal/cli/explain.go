@@ -32,7 +32,7 @@ func (s *session) explain(ctx context.Context, f format) error {
 	e := api.Explain(s.View)
 	switch {
 	case len(e.Members) == 0:
-		return fmt.Errorf("cluster %q has no members in etcd; check its name, or start one", s.scope)
+		return s.noMembers()
 	case f == "pretty":
 		s.explainInWords(e)
 		return nil
@@ -40,6 +40,10 @@ func (s *session) explain(ctx context.Context, f format) error {
 		return s.show(explanationTable(s.scope, e), f)
 	}
 	return s.showDocument(e, f)
+}
+
+func (s *session) noMembers() error {
+	return fmt.Errorf("cluster %q has no members in etcd; check its name, or start one", s.scope)
 }
 
 func (s *session) explainInWords(e api.Explanation) {
@@ -50,11 +54,18 @@ func (s *session) explainInWords(e api.Explanation) {
 	}
 	s.say("Failover: %s", describeOutlook(e.Failover))
 	remedy(e.Failover.Remedy)
+	if slots := e.Failover.SlotsAtRisk; len(slots) > 0 {
+		s.say("    but a failover could lose logical slots: %s", fewOf(slots))
+	}
+	if subscriptions := e.Failover.UnsafeSubscriptions; len(subscriptions) > 0 {
+		s.say("    but a failover could lose rows of subscriptions: %s", fewOf(subscriptions))
+	}
 	s.print("\n")
 	for _, m := range e.Members {
 		s.say("%s (%s, %s): %s%s", m.Name, roleTitles[m.Role], m.State, m.Doing, describeProgress(m.Progress))
 		remedy(m.Remedy)
 	}
+	s.summariseLogical(e.Logical)
 }
 
 func describeOutlook(o api.FailoverOutlook) string {
@@ -72,14 +83,12 @@ func describeOutlook(o api.FailoverOutlook) string {
 
 // explanationTable repeats the outlook on each row, as the member table does the cluster's name.
 func explanationTable(scope string, e api.Explanation) table {
-	var t table
-	for name := range strings.SplitSeq("Cluster,Member,Role,State,Doing,Remedy,Successors,Lossless,Failover reason,Failover remedy", ",") {
-		t.columns = append(t.columns, column{name: name})
-	}
+	t := table{columns: columnsNamed("Cluster,Member,Role,State,Doing,Remedy,Successors,Lossless,Failover reason,Failover remedy,Slots at risk,Unsafe subscriptions")}
 	for _, m := range e.Members {
 		t.rows = append(t.rows, []any{
 			scope, m.Name, roleTitles[m.Role], m.State, m.Doing, m.Remedy,
 			strings.Join(e.Failover.Successors, ","), e.Failover.Lossless, e.Failover.Reason, e.Failover.Remedy,
+			strings.Join(e.Failover.SlotsAtRisk, ","), strings.Join(e.Failover.UnsafeSubscriptions, ","),
 		})
 	}
 	return t

@@ -26,6 +26,7 @@ func (a *app) failoverCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&request.Candidate, "candidate", "", "the member to promote")
 	command.Flags().BoolVar(&request.AcceptDataLoss, "accept-data-loss", false, "go on even if acknowledged commits could be lost")
+	addSlotLossFlag(command, &request.AcceptSlotLoss)
 	a.addForceFlag(command)
 	return command
 }

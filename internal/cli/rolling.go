@@ -162,7 +162,28 @@ func replayed(status *api.Status) wal.LSN {
 	return status.WAL.Location
 }
 
+// awaitSlots gives the standbys that have just restarted longer than a switchover would.
+func (r *rollout) awaitSlots(ctx context.Context) error {
+	return r.await(ctx, "the logical slots, which a switchover now would lose", longWait, func() error {
+		if err := r.checkLeader(); err != nil {
+			return err
+		}
+		e := api.Explain(r.View)
+		atRisk := slices.DeleteFunc(e.Slots, func(slot api.Slot) bool { return !slices.Contains(e.Failover.SlotsAtRisk, slot.Name) })
+		for _, successor := range e.Failover.Successors {
+			// A switchover does not ask after Patroni's copies either.
+			if said := slotRemarks(atRisk, successor).lines(); len(said) > 0 && !r.View.RunsPatroni(successor) {
+				return notYet("%s: %s", successor, said[0])
+			}
+		}
+		return nil
+	})
+}
+
 func (r *rollout) switchOver(ctx context.Context, leader *cluster.Member) error {
+	if err := r.awaitSlots(ctx); err != nil {
+		return err
+	}
 	outcome, err := r.askSwitchover(ctx, leader, api.SwitchoverRequest{Leader: leader.Name})
 	if err != nil {
 		return err

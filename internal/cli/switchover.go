@@ -25,6 +25,7 @@ func (a *app) switchoverCommand() *cobra.Command {
 	flags.StringVar(&request.Leader, "primary", "", "same as --leader")
 	flags.StringVar(&request.Candidate, "candidate", "", "the member to promote (default: the best one)")
 	flags.StringVar(&request.ScheduledAt, "scheduled", "", "when, as an ISO 8601 `time`")
+	addSlotLossFlag(command, &request.AcceptSlotLoss)
 	a.addForceFlag(command)
 	return command
 }
@@ -42,6 +43,9 @@ func (s *session) switchover(ctx context.Context, request api.SwitchoverRequest)
 	outcome, err := s.askSwitchover(ctx, leader, request)
 	if neverReached(err) {
 		s.warn("%v; the request goes to etcd instead", err)
+		if request.AcceptSlotLoss {
+			s.warn("--accept-slot-loss does not go through etcd, so the leader drops the request if slots are not ready")
+		}
 		outcome, err = s.switchOverThroughEtcd(ctx, request)
 	}
 	if err != nil {

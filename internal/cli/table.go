@@ -38,6 +38,14 @@ type column struct {
 	alignRight, hidden bool
 }
 
+// columnsNamed takes names with commas between them.
+func columnsNamed(list string) (columns []column) {
+	for name := range strings.SplitSeq(list, ",") {
+		columns = append(columns, column{name: name})
+	}
+	return columns
+}
+
 func (a *app) show(t table, f format) error {
 	switch f {
 	case "pretty":
