@@ -143,15 +143,15 @@ func (c Client) change(ctx context.Context, method, path string, request any) (_
 	return string(text), err
 }
 
-func (c Client) call(ctx context.Context, method, path string, body []byte, header http.Header) ([]byte, http.Header, error) {
+func (c Client) send(ctx context.Context, method, path string, body []byte, header http.Header) (*http.Response, error) {
 	base, err := url.Parse(c.URL)
 	if err != nil {
-		return nil, nil, fmt.Errorf("bad api_url: %w", err)
+		return nil, fmt.Errorf("bad api_url: %w", err)
 	}
 	target := url.URL{Scheme: base.Scheme, Host: base.Host, Path: path}
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if header != nil {
 		request.Header = header
@@ -172,12 +172,20 @@ func (c Client) call(ctx context.Context, method, path string, body []byte, head
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return nil, nil, fmt.Errorf("no answer from %s: %w", base.Host, err)
+		return nil, fmt.Errorf("no answer from %s: %w", base.Host, err)
+	}
+	return response, nil
+}
+
+func (c Client) call(ctx context.Context, method, path string, body []byte, header http.Header) ([]byte, http.Header, error) {
+	response, err := c.send(ctx, method, path, body, header)
+	if err != nil {
+		return nil, nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
 	answer, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes))
 	if err != nil {
-		return nil, nil, fmt.Errorf("reading the answer of %s: %w", base.Host, err)
+		return nil, nil, fmt.Errorf("reading the answer of %s: %w", response.Request.URL.Host, err)
 	}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusAccepted {
 		return nil, nil, &Error{Code: response.StatusCode, Text: string(answer)}

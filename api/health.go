@@ -107,7 +107,7 @@ func (s *server) judge(w http.ResponseWriter, r *http.Request, passes check) (*S
 	p := probe{Snapshot: s.node.Snapshot(), now: clock.Now(), query: r.URL.Query()}
 	if p.query.Has("lag") {
 		var err error
-		if p.maxLag, err = parseBytes(p.query.Get("lag")); err != nil {
+		if p.maxLag, err = ParseBytes(p.query.Get("lag")); err != nil {
 			writeText(w, http.StatusBadRequest, "lag must be a number of bytes, or a size in kB, MB, GB or TB, such as 16MB")
 			return nil, 0
 		}
@@ -140,7 +140,8 @@ func (s *server) serveCheck(passes check) http.HandlerFunc {
 
 var unitShifts = map[string]int{"": 0, "b": 0, "kb": 10, "mb": 20, "gb": 30, "tb": 40}
 
-func parseBytes(text string) (uint64, error) {
+// ParseBytes reads a number of bytes, or a size such as 16MB.
+func ParseBytes(text string) (uint64, error) {
 	text = strings.ToLower(text)
 	number := strings.TrimRight(text, "kmgtb")
 	shift, known := unitShifts[text[len(number):]]

@@ -51,6 +51,10 @@ type Snapshot struct {
 	EtcdSeen time.Time
 	// At is the loop's last turn.
 	At mono.Instant
+	// Record is the newest that the node knows, whatever has become of etcd; nil if there is none.
+	Record *cluster.Record
+	// Superseded is closed once there is a newer snapshot.
+	Superseded chan struct{}
 }
 
 func (s *Snapshot) settings() cluster.Settings {
@@ -89,6 +93,8 @@ type server struct {
 	running context.Context
 	status  atomic.Pointer[encodedStatus]
 	headers atomic.Pointer[commonHeaders]
+	// watches counts the open streams of /watch.
+	watches atomic.Int32
 
 	scheduling sync.Mutex
 	scheduled  *restart
@@ -146,6 +152,7 @@ func (s *server) routes(peers http.Handler) http.Handler {
 	read("/config", s.serveConfig)
 	read("/failsafe", s.serveFailsafe)
 	read("/metrics", metricsHandler(s.node).ServeHTTP)
+	router.Get(watchPath, s.serveWatch)
 
 	operators := router.With(admitting(s.admitOperator))
 	operators.Method(http.MethodPatch, "/config", change(s.patchConfig))

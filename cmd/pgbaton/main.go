@@ -27,7 +27,7 @@ func main() {
 		RunE:              task.run,
 	}
 	task.addFlags(root)
-	root.AddCommand(demoCommand(), &cobra.Command{
+	root.AddCommand(demoCommand(), proxyCommand(), &cobra.Command{
 		Use:                guard.Command,
 		Hidden:             true,
 		DisableFlagParsing: true,

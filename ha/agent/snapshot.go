@@ -57,8 +57,11 @@ func (a *agent) takeSnapshot(decision ha.Decision, doing string) {
 	snapshot := &api.Snapshot{
 		Scope: local.Scope, Member: member, Status: status,
 		View: a.stored.View, Stored: a.stored, EtcdSeen: a.etcdSeen, At: clock.Now(),
+		Record: a.node.Record(), Superseded: make(chan struct{}),
 	}
-	a.snapshot.Store(snapshot)
+	if old := a.snapshot.Swap(snapshot); old != nil {
+		close(old.Superseded)
+	}
 	a.publisher.notice()
 	for _, watcher := range a.watchers {
 		watcher(snapshot)

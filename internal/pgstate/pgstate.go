@@ -54,6 +54,8 @@ type Observation struct {
 	// Outgrown says that replay cannot go on until a restart, because the
 	// primary has raised a limit such as max_connections.
 	Outgrown bool
+	// Access is nil if the pg_hba.conf in force is not known.
+	Access *Access
 
 	// Flushed is the primary's flush position.
 	Flushed wal.LSN

@@ -36,8 +36,9 @@ type probe struct {
 type probes struct {
 	mu           sync.Mutex
 	open, latest *probe
-	// limits belongs to the open probe.
+	// These belong to the open probe.
 	limits limitsCheck
+	access accessCheck
 }
 
 // Observe looks at the server, for at most a second.
@@ -136,6 +137,7 @@ func (s *Server) question(ctx context.Context, r *run) (o pgstate.Observation) {
 			return err
 		}
 		o.Pending = s.pendingChanges(ctx, conn, r, reloadedAt)
+		o.Access = s.probes.access.look(ctx, conn, reloadedAt)
 		o.Outgrown = o.Replay == pgstate.Paused && s.seemsOutgrown(ctx, conn, r)
 		return nil
 	})

@@ -1,0 +1,63 @@
+package postgres
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+)
+
+// The view shows the files, which are the rules in force only if they are sound and
+// have not changed since they were loaded. It has file_name from PostgreSQL 16 on.
+const hostRulesQuery = `
+select coalesce(address, ''), coalesce(netmask, ''), coalesce(auth_method, ''), type is null and error is not null,
+	coalesce((pg_stat_file(coalesce(to_jsonb(r) ->> 'file_name', current_setting('hba_file')), true)).modification > pg_conf_load_time(), true)
+from pg_hba_file_rules r`
+
+// An accessCheck reads pg_hba.conf once for each time that the server loads it.
+type accessCheck struct {
+	loadedAt time.Time
+	access   *pgstate.Access
+}
+
+func (c *accessCheck) look(ctx context.Context, conn *pgx.Conn, loadedAt time.Time) *pgstate.Access {
+	if loadedAt.Equal(c.loadedAt) {
+		return c.access
+	}
+	var (
+		access                       pgstate.Access
+		address, mask, method        string
+		bad, newer, anyBad, anyNewer bool
+	)
+	rows, _ := conn.Query(ctx, hostRulesQuery) // ForEachRow reports the error.
+	_, err := pgx.ForEachRow(rows, []any{&address, &mask, &method, &bad, &newer}, func() error {
+		anyBad, anyNewer = anyBad || bad, anyNewer || newer
+		if address != "" && (method == "trust" || method == "ident") {
+			access.Passwordless = append(access.Passwordless, hostRule(address, mask, method == "ident"))
+		}
+		return nil
+	})
+	switch {
+	case err != nil && conn.IsClosed():
+		return nil
+	case err != nil || anyNewer:
+		c.access = nil
+	case !anyBad: // Otherwise the server has kept the rules that it had.
+		c.access = &access
+	}
+	c.loadedAt = loadedAt
+	return c.access
+}
+
+func hostRule(address, mask string, ident bool) pgstate.HostRule {
+	base, baseErr := netip.ParseAddr(address)
+	bits, maskErr := netip.ParseAddr(mask)
+	if ones, size := net.IPMask(bits.AsSlice()).Size(); baseErr == nil && maskErr == nil && size != 0 {
+		return pgstate.HostRule{Network: netip.PrefixFrom(base, ones).Masked(), Ident: ident}
+	}
+	return pgstate.HostRule{Word: address, Ident: ident}
+}

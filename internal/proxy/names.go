@@ -1,0 +1,91 @@
+package proxy
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+const (
+	lookupInterval = time.Second
+	lookupPatience = 5 * time.Second
+)
+
+// A name is a host name that is looked up again and again, so that no route waits for DNS.
+type name struct {
+	// addresses are the last that it had: a name server's failure changes nothing.
+	addresses []netip.Addr
+	stop      context.CancelFunc
+	// wanted is cleared at each sweep.
+	wanted bool
+}
+
+// resolve returns the addresses that a host is known to have, IPv4 first.
+func (t *tracker) resolve(ctx context.Context, host string) []netip.Addr {
+	if address, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{address.Unmap()}
+	}
+	n := t.names[host]
+	if n == nil {
+		n = &name{}
+		ctx, n.stop = context.WithCancel(ctx)
+		t.names[host] = n
+		go t.keepResolving(ctx, host, n)
+	}
+	n.wanted = true
+	return n.addresses
+}
+
+func (t *tracker) sweepNames() {
+	for host, n := range t.names {
+		if !n.wanted {
+			n.stop()
+			delete(t.names, host)
+		}
+		n.wanted = false
+	}
+}
+
+func (t *tracker) keepResolving(ctx context.Context, host string, n *name) {
+	var known []netip.Addr
+	for failing := false; ; {
+		lookup, cancel := context.WithTimeout(ctx, lookupPatience)
+		found, err := net.DefaultResolver.LookupNetIP(lookup, "ip", host)
+		cancel()
+		for i := range found {
+			found[i] = found[i].Unmap()
+		}
+		slices.SortFunc(found, netip.Addr.Compare)
+		if err == nil && !slices.Equal(found, known) {
+			known = found
+			t.tell(ctx, func() { n.addresses = found })
+		}
+		if err != nil && !failing && ctx.Err() == nil {
+			t.log.Warn("cannot resolve a member's name; trying again", "error", err)
+		}
+		if failing = err != nil; !sleep(ctx, lookupInterval) {
+			return
+		}
+	}
+}
+
+// sourceFor asks the kernel which address it would reach a server from. It sends nothing.
+func sourceFor(server netip.AddrPort) netip.Addr {
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(server))
+	if err != nil {
+		return netip.Addr{}
+	}
+	defer func() { _ = conn.Close() }()
+	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap().WithZone("")
+}
+
+func sleep(ctx context.Context, span time.Duration) bool {
+	select {
+	case <-time.After(span):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
