@@ -44,7 +44,7 @@ func (s *Server) writeFiles(c *config.PostgreSQL, setup pgstate.Setup) (string, 
 	if err := errors.Join(s.writeLists(c), writePassFile(c, setup.Upstream)); err != nil {
 		return "", err
 	}
-	autoChanged, err := s.stripAutoConf(setup.Closed)
+	autoChanged, err := s.stripAutoConf(closingSettings(setup))
 	if err != nil {
 		return "", err
 	}
@@ -110,7 +110,7 @@ func writeSecret(path, content string) error {
 var settingInLine = regexp.MustCompile(`^\s*([\w.]+)`)
 
 // stripAutoConf removes what ALTER SYSTEM must not override.
-func (s *Server) stripAutoConf(closed bool) (changed bool, err error) {
+func (s *Server) stripAutoConf(closing map[string]string) (changed bool, err error) {
 	path := filepath.Join(s.dir.Path(), autoFile)
 	old, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -119,23 +119,24 @@ func (s *Server) stripAutoConf(closed bool) (changed bool, err error) {
 		return false, err
 	}
 	var kept strings.Builder
-	overridesClosing := false
+	overridden := map[string]string{}
 	for line := range strings.Lines(string(old)) {
 		var name string
 		if match := settingInLine.FindStringSubmatch(line); match != nil {
 			name = strings.ToLower(match[1])
 		}
 		if slices.Contains(recoveryParameters, name) || name == "synchronous_standby_names" ||
-			name == revisionParameter || name == usersListParameter || strings.Contains(line, closingLibrary) {
+			name == revisionParameter || name == usersListParameter || strings.Contains(line, closingLibrary) ||
+			name == feedbackParameter && strings.Contains(line, quote(noFeedback)) {
 			continue
 		}
-		overridesClosing = overridesClosing || name == closingParameter
+		if value, closes := closing[name]; closes {
+			overridden[name] = value
+		}
 		kept.WriteString(strings.TrimSuffix(line, "\n") + "\n")
 	}
-	if closed && overridesClosing {
-		// The last line wins, and the user's own stays for later.
-		kept.WriteString(closingParameter + " = " + quote(closingLibrary) + "\n")
-	}
+	// The last line wins, and the user's own stays for later.
+	kept.WriteString(settingLines(overridden))
 	return kept.String() != string(old), replaceFile(path, kept.String())
 }
 

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -126,6 +127,15 @@ func (s *Server) Connect(ctx context.Context) (*pgx.Conn, error) {
 	return s.connect(ctx, r, nil)
 }
 
+// ConnectTo is Connect for another database.
+func (s *Server) ConnectTo(ctx context.Context, database string) (*pgx.Conn, error) {
+	r, err := s.running(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.connect(ctx, r, map[string]string{"database": database, "default_transaction_read_only": "off"})
+}
+
 // ConnectReplication is Connect for a connection that also takes replication
 // commands. It needs a free WAL sender, and knows only the simple protocol.
 func (s *Server) ConnectReplication(ctx context.Context) (*pgx.Conn, error) {
@@ -156,6 +166,7 @@ func (s *Server) connect(ctx context.Context, r *run, extra map[string]string) (
 			return nil, err
 		}
 		maps.Copy(target.RuntimeParams, extra)
+		target.Database = cmp.Or(extra["database"], target.Database)
 		return pgx.ConnectConfig(ctx, target)
 	}
 	switched := s.switchedRoute.Load()

@@ -14,16 +14,10 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
-)
-
-// A closed server makes each new session load a library that does not exist,
-// and whose name the client sees. Our own connections override the parameter.
-const (
-	closingParameter = "local_preload_libraries"
-	closingLibrary   = `"pgbaton: this server is closed to new sessions while its role changes"`
 )
 
 // recoveryParameters are set only from a Setup and the recovery configuration.
@@ -60,6 +54,10 @@ func (s *Server) fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[st
 		// One call in place of one for each file, before every crash recovery.
 		"recovery_init_sync_method": "syncfs",
 	}
+	if setup.Role == cluster.RolePrimary {
+		// Here it paces only the restarts of apply workers, each a connection to a publisher.
+		settings["wal_retrieve_retry_interval"] = "1s"
+	}
 	maps.Copy(settings, c.Parameters)
 	maps.Copy(settings, commandLineSettings(c))
 	settings["hba_file"], _ = listPath(c, "hba_file", hbaFile)
@@ -69,9 +67,7 @@ func (s *Server) fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[st
 	if setup.StandbyList == "" {
 		settings[usersListParameter] = standbyList(c, setup)
 	}
-	if setup.Closed {
-		settings[closingParameter] = closingLibrary
-	}
+	maps.Copy(settings, closingSettings(setup))
 
 	// Empty values override whatever postgresql.base.conf says.
 	maps.Copy(settings, map[string]string{

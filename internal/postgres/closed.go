@@ -1,0 +1,40 @@
+package postgres
+
+import (
+	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
+)
+
+// A closed server makes each new session load a library that does not exist,
+// and whose name the client sees. Our own connections override the parameter.
+const (
+	closingParameter = "local_preload_libraries"
+	closingLibrary   = `"pgbaton: this server is closed to new sessions while its role changes"`
+)
+
+// Apply workers start regardless, and would tell their publishers that commits
+// which no standby has are safe. At zero they report only when asked. The odd
+// unit tells our line in postgresql.auto.conf from the user's.
+const (
+	feedbackParameter = "wal_receiver_status_interval"
+	noFeedback        = "0d"
+)
+
+// closingSettings returns what a Setup overrides because it is closed.
+func closingSettings(setup pgstate.Setup) map[string]string {
+	if !setup.Closed {
+		return nil
+	}
+	settings := map[string]string{closingParameter: closingLibrary}
+	// On a standby it would silence the WAL receiver.
+	if setup.Role == cluster.RolePrimary {
+		settings[feedbackParameter] = noFeedback
+	}
+	return settings
+}
+
+// Closed reports whether the Setup last applied turns clients away.
+func (s *Server) Closed() bool {
+	setup := s.setup.Load()
+	return setup != nil && setup.Closed
+}

@@ -1,0 +1,89 @@
+package subscriptions
+
+import (
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgbaton/pgbaton/internal/postgres"
+)
+
+// pg_subscription is shared by all databases. A commit of a prepared transaction
+// has no ID of its own, and a parallel worker no position, so a wait is known by both.
+const lookQuery = `
+SELECT s.oid, s.subname, d.datname, s.subsynccommit, s.subenabled, d.datallowconn,
+       EXISTS (SELECT FROM pg_stat_get_subscription(NULL) w WHERE w.subid = s.oid),
+       ARRAY(SELECT concat_ws(' ', w.pid, a.backend_xid, w.received_lsn)
+             FROM pg_stat_get_subscription(NULL) w, pg_stat_get_activity(w.pid) a
+             WHERE w.subid = s.oid AND a.wait_event = 'SyncRep')
+FROM pg_subscription s JOIN pg_database d ON d.oid = s.subdbid
+ORDER BY d.datname, s.subname`
+
+func look(ctx context.Context, server *postgres.Server) (found []Subscription, err error) {
+	err = server.Chores().Do(ctx, func(conn *pgx.Conn) error {
+		rows, _ := conn.Query(ctx, lookQuery)
+		found, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Subscription])
+		return err
+	})
+	return found, err
+}
+
+// makeWait commits without waiting for the standbys itself: the workers see
+// the change only once the commit has ended.
+func makeWait(ctx context.Context, conn *pgx.Conn, oid uint32) error {
+	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return alter(ctx, tx, oid) })
+}
+
+// holdWorkers returns when the standbys have everything that was committed before it.
+//
+// A worker starts by locking its subscription. ALTER SUBSCRIPTION takes that lock
+// exclusively, and a synchronous commit keeps its locks while it waits.
+func holdWorkers(ctx context.Context, conn *pgx.Conn, oid uint32, stop bool) error {
+	// A cancelled commit would stop waiting. This one outlasts even the agent.
+	ctx = context.WithoutCancel(ctx)
+	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		if err := alter(ctx, tx, oid); err != nil {
+			return err
+		}
+		if stop {
+			if _, err := tx.Exec(ctx, `SELECT pg_terminate_backend(pid) FROM pg_stat_subscription WHERE subid = $1`, oid); err != nil {
+				return err
+			}
+		}
+		_, err := tx.Exec(ctx, `SET LOCAL synchronous_commit = on`)
+		return err
+	})
+}
+
+// alter sets synchronous_commit to on, or again to remote_apply. The server
+// spells the name, in the encoding of the subscription's own database.
+func alter(ctx context.Context, tx pgx.Tx, oid uint32) error {
+	if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '100ms'`); err != nil {
+		return err
+	}
+	var statement string
+	if err := tx.QueryRow(ctx, `
+		SELECT format('ALTER SUBSCRIPTION %I SET (synchronous_commit = %L)', subname,
+		              CASE WHEN subsynccommit ILIKE 'remote_apply' THEN 'remote_apply' ELSE 'on' END)
+		FROM pg_subscription WHERE oid = $1`, oid).Scan(&statement); err != nil {
+		return err
+	}
+	_, err := tx.Exec(ctx, statement)
+	return err
+}
+
+const lockNotAvailable = "55P03"
+
+// cause leaves out the driver's account of the connection, since the status is public.
+func cause(err error) error {
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !refused:
+		return err
+	case refusal.Code == lockNotAvailable:
+		return errors.New("another session has it locked; end that session's transaction")
+	}
+	return errors.New(refusal.Message)
+}
