@@ -87,6 +87,7 @@ func (a *agent) run(exits <-chan ha.ExitAsked, reloads <-chan os.Signal) (err er
 	defer a.joinHost()()
 	finishCallbacks := a.startCallbacks()
 	a.startPermanentSlots()
+	a.startSubscriptions()
 	a.watchHandovers()
 
 	go func() {

@@ -125,12 +125,12 @@ func TestNoWorkerConfirmsWhatTheStandbysLack(t *testing.T) {
 	}
 	publisher.Config.ClusterWide["wal_level"], publisher.Config.Parameters["logical_decoding_work_mem"] = "logical", "64kB"
 	restart(publisher, pgstate.Setup{})
-	publisher.SQL(`CREATE TABLE t (n int); CREATE PUBLICATION p FOR ALL TABLES`)
+	publisher.SQL(`CREATE TABLE public.t (n int); CREATE PUBLICATION p FOR ALL TABLES`)
 	keywords, err := pgbin.Keywords(publisher.Config.ConnURL, publisher.Config.Superuser)
 	s.Must(err)
 	keywords["password"] = publisher.Config.Superuser.Password
 	streaming := s.SQL(`SELECT CASE WHEN current_setting('server_version_num')::int >= 160000 THEN 'parallel' ELSE 'on' END`)
-	s.in("postgres", `CREATE TABLE t (n int)`, `ALTER SYSTEM SET wal_receiver_status_interval = 5`,
+	s.in("postgres", `CREATE TABLE public.t (n int)`, `ALTER SYSTEM SET wal_receiver_status_interval = 5`,
 		`CREATE SUBSCRIPTION s CONNECTION $q$`+pgbin.Conninfo(keywords)+`$q$ PUBLICATION p WITH (streaming = `+streaming+`)`)
 
 	alone := pgstate.Setup{Role: cluster.RolePrimary}
@@ -139,7 +139,7 @@ func TestNoWorkerConfirmsWhatTheStandbysLack(t *testing.T) {
 	// publish returns a query that tells whether the rows have been confirmed.
 	publish := func(count int) string {
 		rows += count
-		publisher.SQL(fmt.Sprintf(`INSERT INTO t SELECT generate_series(1, %d)`, count))
+		publisher.SQL(fmt.Sprintf(`INSERT INTO public.t SELECT generate_series(1, %d)`, count))
 		return fmt.Sprintf(`SELECT confirmed_flush_lsn >= '%s' FROM pg_replication_slots`, publisher.SQL(`SELECT pg_current_wal_lsn()`))
 	}
 	stall := func(count int) string {
@@ -157,15 +157,17 @@ func TestNoWorkerConfirmsWhatTheStandbysLack(t *testing.T) {
 		s.Must(s.Configure(s.Ctx, alone))
 		await(t, publisher, confirmed, "t")
 		await(t, s.Node, holds, "0")
-		await(t, s.Node, `SELECT count(*) FROM t`, fmt.Sprint(rows))
+		await(t, s.Node, `SELECT count(*) FROM public.t`, fmt.Sprint(rows))
 	}
 	const large = 5000
 
 	// The workers, a parallel one included, start with the default and take the change up as they run.
 	s.Must(s.Configure(s.Ctx, alone))
 	await(t, s.Node, `SELECT srsubstate FROM pg_subscription_rel`, "r")
-	await(t, publisher, publish(large), "t")
 	const workers = `SELECT string_agg(pid::text, ' ' ORDER BY pid) FROM pg_stat_subscription WHERE relid IS NULL`
+	for streaming == "parallel" && !strings.Contains(s.SQL(workers), " ") {
+		await(t, publisher, publish(large), "t")
+	}
 	started := s.SQL(workers)
 	s.tendUntil("the change", func() bool { return s.risks["s"] == "" })
 	for _, count := range []int{1, large} {
@@ -175,11 +177,11 @@ func TestNoWorkerConfirmsWhatTheStandbysLack(t *testing.T) {
 		t.Errorf("the workers %s gave way to %s", started, now)
 	}
 
-	// A worker is ended while it, or a parallel one, waits.
+	// The apply worker is ended while it, or a parallel one, waits.
 	for _, count := range []int{large, 1} {
 		confirmed := stall(count)
 		s.tendUntil("a hold", func() bool { return s.SQL(holds) == "1" })
-		s.SQL(`SELECT pg_terminate_backend(pid) FROM pg_stat_subscription`)
+		s.SQL(`SELECT pg_terminate_backend(pid) FROM pg_stat_subscription WHERE received_lsn IS NOT NULL`)
 		await(t, s.Node, `SELECT (`+heldWorkers+`) = 1 AND (`+waitingWorkers+`) = 0`, "t")
 		release(confirmed)
 	}

@@ -15,8 +15,7 @@ type Subscription struct {
 	OID            uint32
 	Name, Database string
 	// Commit is its synchronous_commit, as it was typed.
-	Commit  string
-	Enabled bool
+	Commit string
 	// Reachable is false if its database allows no connections.
 	Reachable bool
 	// Running says that it has a worker.

@@ -13,7 +13,7 @@ import (
 // pg_subscription is shared by all databases. A commit of a prepared transaction
 // has no ID of its own, and a parallel worker no position, so a wait is known by both.
 const lookQuery = `
-SELECT s.oid, s.subname, d.datname, s.subsynccommit, s.subenabled, d.datallowconn,
+SELECT s.oid, s.subname, d.datname, s.subsynccommit, d.datallowconn,
        EXISTS (SELECT FROM pg_stat_get_subscription(NULL) w WHERE w.subid = s.oid),
        ARRAY(SELECT concat_ws(' ', w.pid, a.backend_xid, w.received_lsn)
              FROM pg_stat_get_subscription(NULL) w, pg_stat_get_activity(w.pid) a
