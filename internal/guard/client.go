@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -157,6 +158,10 @@ func (c *Client) SetDeadline(until mono.Instant) {
 func (c *Client) Start(ctx context.Context, path string, args, env []string) (pid int, err error) {
 	if env == nil {
 		env = os.Environ()
+	}
+	// The guard searches no PATH, and with no bin_dir this is a bare name.
+	if path, err = exec.LookPath(path); err != nil {
+		return 0, fmt.Errorf("cannot start PostgreSQL: %w; put its programs on PATH, or set postgresql.bin_dir", err)
 	}
 	if err := procs.ClearStaleLocks(c.opts.DataDir); err != nil {
 		return 0, fmt.Errorf("cannot start PostgreSQL: %w", err)
