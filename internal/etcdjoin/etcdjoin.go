@@ -102,7 +102,7 @@ func (o Options) enter(ctx context.Context, others *neighbours) (origin, error) 
 	for _, a := range running {
 		if former := self.in(a.roster); started(former) {
 			if err := a.remove(ctx, former.ID); err != nil {
-				return origin{}, fmt.Errorf("cannot remove its former self: %w; %s", err, majorityLost)
+				return origin{}, fmt.Errorf("cannot remove its former self: %w; %s", err, remedy)
 			}
 			return origin{}, errors.New("removed its former self")
 		}
@@ -126,12 +126,12 @@ func (o Options) enter(ctx context.Context, others *neighbours) (origin, error) 
 	return o.join(roster)
 }
 
-const majorityLost = "if most members have lost their data for good, delete the volumes and the pods of all, and a new etcd is founded"
+const remedy = "if this lasts, see Lost volumes in docs/kubernetes.md"
 
 func (o Options) found(answers []answer) (origin, error) {
 	for _, a := range answers {
 		if !a.empty {
-			return origin{}, fmt.Errorf("waiting for %s, which may have some (%w); %s", a.Name, a.err, majorityLost)
+			return origin{}, fmt.Errorf("waiting for %s, which may have some (%w); %s", a.Name, a.err, remedy)
 		}
 	}
 	if o.Self != 0 {

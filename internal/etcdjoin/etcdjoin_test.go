@@ -175,7 +175,7 @@ func TestAnEmptyMemberNeverReturnsAsItsFormerSelf(t *testing.T) {
 	second.loseVolume()
 	second.start()
 	first.start()
-	first.awaitSaying("delete the volumes and the pods of all")
+	first.awaitSaying("see Lost volumes")
 	third.stop()
 	third.loseVolume()
 	third.start()
