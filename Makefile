@@ -2,21 +2,31 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-LDFLAGS := -X github.com/pgbaton/pgbaton/internal/version.release=$(VERSION)
+VERSION ?= $(shell packaging/version)
+COMMIT ?= $(shell git rev-parse --verify --quiet HEAD 2>/dev/null)
+BIN ?= bin
+DIST ?= dist
+ARCHES ?= amd64 arm64
 PACKAGES ?= ./...
 
 with_postgresql := PG_BIN=$$(scripts/need postgresql); export PG_BIN
 with_cluster := $(with_postgresql); etcd=$$(scripts/need etcd); scripts/need network; \
 	export PATH="$$PATH:$${etcd%/*}:/usr/sbin:/sbin"
 
-.PHONY: build demo test test-k8s lint bench chaos sim clean
+# Static, and the same wherever the checkout is.
+portable := CGO_ENABLED=0 GOFLAGS="$${GOFLAGS:-} -trimpath -buildvcs=false"
+stamp := -X github.com/pgbaton/pgbaton/internal/version
+
+.PHONY: build dist demo test test-dist test-k8s lint bench chaos sim clean
 
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/pgbaton ./cmd/pgbatonctl
+	@$(portable) go build -ldflags '-s -w $(stamp).release=$(VERSION) $(stamp).commit=$(COMMIT)' -o '$(BIN)/' ./cmd/pgbaton ./cmd/pgbatonctl
+
+dist:
+	@$(portable) packaging/dist '$(DIST)' '$(VERSION)' $(ARCHES)
 
 demo: build
-	@$(with_postgresql); exec bin/pgbaton demo $(ARGS)
+	@$(with_postgresql); exec '$(BIN)/pgbaton' demo $(ARGS)
 
 # The end-to-end tests run last and alone, since they fail clusters over against real deadlines.
 test:
@@ -24,6 +34,12 @@ test:
 	packages=$$(go list $(PACKAGES)); \
 	awk '!/\/e2e(\/|$$)/' <<<"$$packages" | xargs -r go test $(ARGS); \
 	awk '/\/e2e(\/|$$)/' <<<"$$packages" | xargs -r go test -count=1 -p 1 -parallel 3 -timeout 60m $(ARGS)
+
+test-dist: tools := rpm lintian systemd-container zsh fish
+test-dist:
+	@dpkg-query --status $(tools) &>/dev/null || { apt-get update -qq; \
+	DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(tools); }
+	@$(with_cluster); $(portable) go test -tags dist -count=1 -timeout 20m -parallel 3 -run '^TestDist' ./e2e $(ARGS)
 
 test-k8s:
 	@$(with_cluster); KUBE_BIN=$$(scripts/need kubernetes); export KUBE_BIN; \
