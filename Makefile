@@ -47,7 +47,8 @@ test-k8s:
 
 # The linter's cache holds paths, so one shared between checkouts reports another's findings.
 lint:
-	@linter=$$(scripts/need golangci-lint); GOLANGCI_LINT_CACHE=$(CURDIR)/.cache/lint "$$linter" run ./...
+	@linter=$$(scripts/need golangci-lint); GOLANGCI_LINT_CACHE=$(CURDIR)/.cache/lint "$$linter" run --build-tags dist ./...
+	@helm=$$(scripts/need helm); "$$helm" lint --strict charts/pgbaton
 
 bench:
 	@$(with_cluster); PATRONI=$$(scripts/need patroni); export PATRONI; go run ./e2e/bench $(ARGS)

@@ -81,8 +81,10 @@ func (w workshop) compose(t *testing.T) {
 		for _, volume := range service.Volumes {
 			// Like Docker's, a new volume takes after the image's directory.
 			_, path, _ := strings.Cut(volume, ":")
-			s.must(os.MkdirAll(m.Path(path), 0o700))
-			options = append(options, "--bind", filepath.Join(m.Root, path)+":"+path)
+			_, err := hosts[name].RunAsRoot(s.ctx, "sh", "-ec", `mkdir -p "$1" "$2"; chown --reference "$1" "$2"; chmod --reference "$1" "$2"`,
+				"volume", filepath.Join(m.Root, path), s.DataDir)
+			s.must(err)
+			options = append(options, "--bind", s.DataDir+":"+path)
 		}
 		machines[name], prefixes[name] = m, append(prefix, service.variables(password)...)
 		s.must(m.Start(slices.Concat(options, []string{"--"}, prefixes[name], command)...))
