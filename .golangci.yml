@@ -1,7 +1,7 @@
 version: "2"
 run:
   tests: true
-  build-tags: [kubernetes]
+  build-tags: [dist, kubernetes]
 linters:
   default: standard
   enable:

@@ -47,7 +47,7 @@ test-k8s:
 
 # The linter's cache holds paths, so one shared between checkouts reports another's findings.
 lint:
-	@linter=$$(scripts/need golangci-lint); GOLANGCI_LINT_CACHE=$(CURDIR)/.cache/lint "$$linter" run --build-tags dist ./...
+	@linter=$$(scripts/need golangci-lint); GOLANGCI_LINT_CACHE=$(CURDIR)/.cache/lint "$$linter" run ./...
 	@helm=$$(scripts/need helm); "$$helm" lint --strict charts/pgbaton
 
 bench:

@@ -9,7 +9,7 @@ x-confined: &confined
 
 x-etcd: &etcd
   <<: *confined
-  image: gcr.io/etcd-development/etcd:v3.5.21
+  image: gcr.io/etcd-development/etcd:v3.6.17
   networks: [etcd]
   healthcheck:
     test: [CMD, etcdctl, endpoint, health]

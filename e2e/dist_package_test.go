@@ -61,7 +61,7 @@ var (
 	// The triggers are those of the machine's other packages.
 	dpkg = manager{"deb", `dpkg --no-triggers --install "$1"`, "dpkg --no-triggers --remove pgbaton"}
 	// Here rpm's database knows of no other package.
-	rpm = manager{"rpm", `rpm --nodeps --upgrade "$1"`, "rpm --erase pgbaton"}
+	rpm = manager{"rpm", `rpm --nodeps --upgrade --oldpackage "$1"`, "rpm --erase pgbaton"}
 )
 
 func (w workshop) upgrade(t *testing.T) {
@@ -120,21 +120,40 @@ func (w workshop) upgrade(t *testing.T) {
 		s.same("the primary", s.whole(), primary)
 	}
 
-	// An agent does not make way for one that could not start, nor where systemd would take PostgreSQL with it.
+	// No agent makes way for one that could not take over, or where systemd would take PostgreSQL with it.
 	m := machines[primary]
 	const agent = "systemctl show --value --property MainPID pgbaton"
 	first := m.sh(agent)
+	refuses := func(why string) {
+		t.Helper()
+		output := install(primary, w.tagged)
+		s.must(require(strings.Contains(output, why), "the package does not say %q:\n%s", why, output))
+		s.same("the agent", m.sh(agent), first)
+	}
 	m.sh("echo 'scpoe: slip' >>" + packagedConfig)
-	output := install(primary, w.old)
-	s.must(require(strings.Contains(output, "the new one refuses its configuration"), "dpkg printed:\n%s", output))
+	refuses("the new one refuses its configuration")
 	m.sh("sed -i '$d' " + packagedConfig)
 	const dropIn = "/etc/systemd/system/pgbaton.service.d/kill.conf"
-	m.sh(`printf '[Service]\nKillMode=mixed\n' >` + dropIn + "; systemctl daemon-reload")
-	output, err = m.Run(s.ctx, "/usr/lib/pgbaton/restart-agent")
-	s.must(require(err != nil && strings.Contains(output, "lacks KillMode=process"), "restart-agent printed:\n%s", output))
-	s.same("the agent", m.sh(agent), first)
-	m.sh("rm " + dropIn + "; systemctl daemon-reload; /usr/lib/pgbaton/restart-agent")
-	runs(primary, w.old)
+	m.sh(`printf '[Service]\nKillMode=mixed\n' >` + dropIn)
+	refuses("lacks KillMode=process")
+	m.sh("rm " + dropIn)
+	s.StopEtcd()
+	refuses("the new one would have no etcd")
+	s.must(s.StartEtcd())
+	s.same("the primary", s.whole(), primary)
+
+	// Back again, on all nodes at once.
+	results := make(chan error, len(s.Nodes))
+	for node, m := range machines {
+		go func() {
+			_, err := m.Run(s.ctx, "sh", "-c", managers[node].install, "sh", w.old.file(managers[node].extension))
+			results <- err
+		}()
+	}
+	s.must(errors.Join(<-results, <-results, <-results))
+	for _, node := range s.Nodes {
+		runs(node, w.old)
+	}
 
 	s.throughout(pastFailover, func() error { return require(client.Running(), "a commit failed") })
 	s.same("the primary", s.whole(), primary)
