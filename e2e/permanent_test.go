@@ -15,8 +15,7 @@ import (
 
 const (
 	declareCDC = `"cdc": {"type": "logical", "database": "postgres", "plugin": "test_decoding"}`
-	copyReady  = "the copy of a logical slot is ready"
-	copyBegun  = "restarting this standby to load copies"
+	copyReady  = "copies of logical slots are ready"
 )
 
 func logicalCluster() lab.Settings {
@@ -96,10 +95,6 @@ func TestPermanentSlotsSurviveASwitchoverAndAFailover(t *testing.T) {
 	c.awaitReady(first, declared, s.Others(first)...)
 	s.same("the primary", s.whole(), first)
 	s.undisturbed(first)
-	restarts := s.Log.Lines().Since(declared).With(copyBegun)
-	s.same("the number of restarts", len(restarts), 2)
-	s.must(require(len(s.Log.Lines().Since(restarts[1].At).Of(s.node(restarts[0].Host)).With("ready to accept read")) == 0,
-		"%s began its restart before %s was back", restarts[1].Host, restarts[0].Host))
 
 	c.write(first)
 	c.drain(first)
@@ -128,7 +123,6 @@ func TestPermanentSlotsSurviveASwitchoverAndAFailover(t *testing.T) {
 	rewound := time.Now()
 	s.must(second.StartAgent())
 	c.awaitReady(third, rewound, second)
-	s.logs(second, rewound, copyBegun)
 	s.same("the primary", s.whole(), third)
 	s.sql(third, "SELECT pg_replication_slot_advance('archiver', pg_current_wal_flush_lsn())")
 	s.copiesReach(third, "archiver", "restart_lsn")
@@ -141,7 +135,7 @@ func TestPermanentSlotsSurviveASwitchoverAndAFailover(t *testing.T) {
 	const others = `SELECT string_agg(slot_name, ' ' ORDER BY slot_name::text COLLATE "C") FROM pg_replication_slots WHERE slot_name !~ '^pg\d$'`
 	s.becomes(third, others, "spared users_logical users_own")
 	for _, standby := range s.Others(third) {
-		s.becomes(standby, others, "spared users_own")
+		s.becomes(standby, others, "spared users_logical users_own")
 	}
 	// What cannot be dropped must not be left behind.
 	s.sql(third, "SELECT pg_replication_slot_advance('spared', pg_current_wal_flush_lsn())")
@@ -150,25 +144,26 @@ func TestPermanentSlotsSurviveASwitchoverAndAFailover(t *testing.T) {
 }
 
 func TestPermanentLogicalSlotIsNotStartedAfreshOnANewPrimary(t *testing.T) {
-	settings := logicalCluster()
-	settings["synchronous_mode_strict"] = true
-	s, first := begin(t, lab.Options{Nodes: 2, Dynamic: settings})
+	s, first := begin(t, lab.Options{Nodes: 2, Dynamic: logicalCluster()})
 	second := s.Others(first)[0]
 	s.sql(first, "CREATE TABLE events (id int)")
-	declared, started := time.Now(), s.startedAt(second)
+	// With no free slot, the standby cannot have a copy.
+	s.sql(second, `SELECT pg_create_physical_replication_slot('filler_' || i) FROM generate_series(1, 11) i`)
+	declared := time.Now()
 	s.patchConfig(first, `{"slots": {`+declareCDC+`}}`)
-	s.logs(second, declared, "commits would wait for this standby")
-	s.same("the start of the last voter", s.startedAt(second), started)
+	s.logs(second, declared, "a logical slot is not ready for a failover")
 	c := &consumer{s: s}
 	c.write(first)
 
-	s.must(first.Switchover(s.ctx, second))
-	s.same("the primary", s.whole(), second)
-	s.logs(second, declared, "a new one would skip changes")
+	s.stop(first, syscall.SIGTERM)
+	s.same("the primary", s.successorOf(first), second)
+	s.logs(second, declared, "a new slot would skip changes")
 	s.must(second.Expect(s.ctx, slotColumn("cdc", "count(*)"), "0"))
 	c.write(second)
 
 	// The remedy that the warning gives.
+	s.must(first.StartAgent())
+	s.same("the primary", s.whole(), second)
 	s.must(second.Switchover(s.ctx, first))
 	s.same("the primary", s.whole(), first)
 	c.drain(first)

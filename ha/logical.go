@@ -58,8 +58,8 @@ func (n *Node) slotsAtRisk(heir *peer) error {
 
 // consumersMayBeAhead reports whether a logical slot's consumer may have WAL that this candidate lacks.
 func (n *Node) consumersMayBeAhead(t takeover) bool {
-	last, slots := n.memory.Record, n.logical.Report
-	if last == nil || last.Leader == n.self() || t.Planned || len(slots.List()) == 0 {
+	last := n.memory.Record
+	if last == nil || last.Leader == n.self() || t.Planned || !n.logical.Keeps {
 		return false
 	}
 	heldBack := n.server.seen.Version >= pgstate.SlotSyncVersion && last.Quorum.Acks > 0 && last.Kind != cluster.UnderPatroni

@@ -85,8 +85,10 @@ type drainer struct {
 
 // recovery is one look at the processes that feed and replay WAL.
 type recovery struct {
-	standby, paused     bool
-	startup, receiver   int
+	standby, paused   bool
+	startup, receiver int
+	// slotSync are the processes that synchronise slots.
+	slotSync            []int
 	waitType, waitEvent string
 }
 
@@ -95,7 +97,8 @@ SELECT pg_is_in_recovery(), pg_is_in_recovery() AND pg_is_wal_replay_paused(),
        coalesce(max(pid) FILTER (WHERE backend_type = 'startup'), 0),
        coalesce(max(pid) FILTER (WHERE backend_type = 'walreceiver'), 0),
        coalesce(max(wait_event_type) FILTER (WHERE backend_type = 'startup'), ''),
-       coalesce(max(wait_event) FILTER (WHERE backend_type = 'startup'), '')
+       coalesce(max(wait_event) FILTER (WHERE backend_type = 'startup'), ''),
+       array_agg(pid) FILTER (WHERE backend_type = 'slotsync worker' OR state = 'active' AND query = '` + postgres.SyncSlotsQuery + `')
 FROM pg_stat_get_activity(NULL)`
 
 // The startup process does not reload while it waits for a session, so the
@@ -113,13 +116,17 @@ WHERE pid <> pg_backend_pid() AND application_name <> '` + postgres.ApplicationN
 // step removes whatever is in replay's way, and says whether replay is over.
 func (d *drainer) step(ctx context.Context, conn *pgx.Conn) (bool, error) {
 	var r recovery
-	err := conn.QueryRow(ctx, recoveryQuery).Scan(&r.standby, &r.paused, &r.startup, &r.receiver, &r.waitType, &r.waitEvent)
+	err := conn.QueryRow(ctx, recoveryQuery).Scan(&r.standby, &r.paused, &r.startup, &r.receiver, &r.waitType, &r.waitEvent, &r.slotSync)
 	if err != nil {
 		return false, err
 	}
 	if r.receiver != 0 {
 		// It would go on acknowledging commits for as long as replay is held up.
 		postgres.Signal(r.receiver, syscall.SIGTERM)
+	}
+	for _, pid := range r.slotSync {
+		// A promotion waits for it, and it may be waiting for a primary whose host is gone.
+		postgres.Signal(pid, syscall.SIGTERM)
 	}
 	switch {
 	case !r.standby:

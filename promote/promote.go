@@ -13,6 +13,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/postgres"
+	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
 var errUpstream = errors.New("the setup names an upstream, and must not")
@@ -81,5 +82,25 @@ func Checkpoint(ctx context.Context, server *postgres.Server) error {
 			SELECT timeline_id = ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int
 			FROM pg_control_checkpoint()`).Scan(&current)
 		return current, err
+	})
+}
+
+// leastGap is more WAL than a primary that waits for its standbys is ever likely to be ahead of them.
+const leastGap = 4 << 20
+
+// LeaveGap has a new primary's next commit lie well past the start of its timeline.
+// A logical consumer skips all that precedes the position which it had reached on the old one.
+func LeaveGap(ctx context.Context, server *postgres.Server, fork wal.LSN) error {
+	return server.Admin().Do(ctx, func(conn *pgx.Conn) error {
+		for {
+			var end wal.LSN
+			if err := conn.QueryRow(ctx, `SELECT (pg_current_wal_insert_lsn() - '0/0')::int8`).Scan(&end); err != nil || fork.Behind(end) >= leastGap {
+				return err
+			}
+			// Only a segment with a record in it can be switched.
+			if _, err := conn.Exec(ctx, `SELECT pg_create_restore_point('pgbaton: promotion'), pg_switch_wal()`); err != nil {
+				return fmt.Errorf("leave a gap in the WAL: %w", err)
+			}
+		}
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/procs"
+	"github.com/pgbaton/pgbaton/internal/slots"
 	"github.com/pgbaton/pgbaton/promote"
 )
 
@@ -77,7 +78,11 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 	case ha.Drain:
 		return promote.Drain(ctx, a.server, job.Setup)
 	case ha.Promote:
-		return promote.Promote(ctx, a.server, job.Setup)
+		if data, err = promote.Promote(ctx, a.server, job.Setup); err == nil && job.LeaveGap {
+			if err := promote.LeaveGap(ctx, a.server, data.History.Tip().Begin); err != nil {
+				a.log.Warn("a logical consumer that was ahead may skip changes", "error", err)
+			}
+		}
 	case ha.Bootstrap:
 		err = a.bootstrap(ctx)
 	case ha.Start:
@@ -89,7 +94,9 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 		err = a.server.Configure(ctx, job.Setup)
 		a.archiveIfFollowing(job.Setup)
 	case ha.Trim:
-		err = a.repairer.Trim(ctx, job.After, job.History)
+		if err = slots.DropPast(a.dir, job.After.LSN); err == nil {
+			err = a.repairer.Trim(ctx, job.After, job.History)
+		}
 	case ha.Rewind:
 		err = a.repairer.Rewind(ctx, job.From, job.Source, job.Fork)
 	case ha.Clone:

@@ -38,17 +38,18 @@ type agent struct {
 	log   hclog.Logger
 	inbox chan message
 
-	bin        pgbin.Dir
-	dir        *datadir.Dir
-	memoryFile nodestate.File[ha.Memory]
-	configFile nodestate.File[json.RawMessage]
-	store      *dcs.Store
-	guard      *guard.Client
-	server     *postgres.Server
-	repairer   *rewind.Repairer
-	peers      *peer.Sender[ha.Report]
-	publisher  *publisher
-	rest       *restServer
+	bin         pgbin.Dir
+	dir         *datadir.Dir
+	memoryFile  nodestate.File[ha.Memory]
+	configFile  nodestate.File[json.RawMessage]
+	store       *dcs.Store
+	guard       *guard.Client
+	server      *postgres.Server
+	repairer    *rewind.Repairer
+	peers       *peer.Sender[ha.Report]
+	publisher   *publisher
+	rest        *restServer
+	slotKeeping atomic.Pointer[slotKeeping]
 	// watchers hear of each snapshot, in the loop, and so must not block.
 	watchers []func(*api.Snapshot)
 

@@ -14,6 +14,16 @@ import (
 
 // Ask implements api.Node.
 func (a *agent) Ask(ctx context.Context, request ha.Request) ha.Answer {
+	switch keeping := a.slotKeeping.Load(); request.(type) {
+	case ha.Switchover:
+		keeping.lookNow(ctx)
+	case ha.Restart:
+		return keeping.copyDuring(ctx, func() ha.Answer { return a.ask(ctx, request) })
+	}
+	return a.ask(ctx, request)
+}
+
+func (a *agent) ask(ctx context.Context, request ha.Request) ha.Answer {
 	if _, restarting := request.(ha.Restart); restarting {
 		if err := a.server.CheckConfig(ctx); err != nil {
 			return ha.Answer{Err: fmt.Errorf("PostgreSQL would not start again, so it was left running: %w", err), Refused: true}

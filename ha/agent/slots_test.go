@@ -20,8 +20,8 @@ func streamingStandby(published wal.LSN) *api.Snapshot {
 			History: wal.History{{Timeline: 1}, {Timeline: 2, Begin: 500}},
 		},
 		View: &cluster.View{
-			Leader: "a", Record: &cluster.Record{Quorum: cluster.Quorum{Voters: []cluster.Voter{{Name: "b"}}, Acks: 1}},
-			Members: []cluster.Member{{Name: "a", Timeline: 2, State: cluster.StateRunning}, {Name: "c"}},
+			Leader: "a", Record: &cluster.Record{Quorum: cluster.Quorum{Voters: []cluster.Voter{{Name: "b"}, {Name: "c"}}, Acks: 1}},
+			Members: []cluster.Member{{Name: "a", Timeline: 2, State: cluster.StateRunning}, {Name: "c", State: cluster.StateRunning}},
 		},
 		Stored: &dcs.Snapshot{Slots: map[string]wal.LSN{"cdc": published}},
 	}
@@ -47,15 +47,17 @@ func TestWhenAStandbyMayRestartForSlots(t *testing.T) {
 		change func(*cluster.View)
 		may    bool
 	}{
-		"the last voter":       {func(*cluster.View) {}, true},
-		"the last, strict":     {func(v *cluster.View) { v.Settings.Strict = true }, false},
+		"one of two voters":    {func(*cluster.View) {}, true},
+		"the last voter":       {func(v *cluster.View) { v.Record.Quorum.Voters = v.Record.Quorum.Voters[:1] }, false},
+		"the last that runs":   {func(v *cluster.View) { v.Members[1].State = cluster.StateStopped }, false},
+		"no voter":             {func(v *cluster.View) { v.Record.Quorum = cluster.Quorum{} }, true},
 		"in a pause":           {func(v *cluster.View) { v.Settings.Paused = true }, false},
 		"with no leader":       {func(v *cluster.View) { v.Leader = "" }, false},
 		"in a switchover":      {func(v *cluster.View) { v.Handover.Revision = 1 }, false},
 		"while another does":   {func(v *cluster.View) { v.Members[1].State = cluster.StateRestarting }, false},
 		"on a former timeline": {func(v *cluster.View) { v.Members[0].Timeline = 3 }, false},
-		"one of two, strict": {func(v *cluster.View) {
-			v.Settings.Strict, v.Record.Quorum.Voters = true, []cluster.Voter{{Name: "b"}, {Name: "c"}}
+		"the synchronous standby, with a spare": {func(v *cluster.View) {
+			v.Record.Mode, v.Record.Quorum.Voters = cluster.SyncOn, v.Record.Quorum.Voters[:1]
 		}, true},
 	} {
 		s := streamingStandby(500)

@@ -86,7 +86,7 @@ func (a *agent) run(exits <-chan ha.ExitAsked, reloads <-chan os.Signal) (err er
 	a.rest.serve(a)
 	defer a.joinHost()()
 	finishCallbacks := a.startCallbacks()
-	a.startPermanentSlots()
+	a.startSlotKeeping()
 	a.startSubscriptions()
 	a.watchHandovers()
 

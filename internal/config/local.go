@@ -179,6 +179,7 @@ type PostgreSQL struct {
 	Remote  Remote
 	// Slots are the permanent ones that apply to this kind of cluster, by name.
 	Slots, IgnoredSlots []Slot
+	UseSlots            bool
 
 	byRole map[cluster.Role]roleSettings
 }

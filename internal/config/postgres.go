@@ -21,7 +21,7 @@ func (l *Local) PostgreSQL(d *Dynamic) PostgreSQL {
 	// Both sections were checked when they were read.
 	p := new(reader).postgres(l.host, l.postgres, dynamic)
 	p.Name, p.Scope = l.Name, l.Scope
-	l.protectLogicalSlots(&p, d)
+	p.UseSlots = l.Settings(d).UseSlots
 	if l.Settings(d).Mode != cluster.SyncOff {
 		delete(p.Parameters, "synchronous_standby_names")
 		for _, own := range p.byRole {

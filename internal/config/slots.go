@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -77,18 +76,4 @@ func (r *reader) ignoredSlots(n *node) []Slot {
 		}
 	}
 	return slots
-}
-
-// protectLogicalSlots forces hot_standby_feedback on a node that keeps copies of
-// logical slots. Nothing else stops the primary from vacuuming the catalog rows that they need.
-func (l *Local) protectLogicalSlots(p *PostgreSQL, d *Dynamic) {
-	logical := slices.ContainsFunc(p.Slots, func(s Slot) bool { return s.Type == "logical" })
-	if !logical || !l.Settings(d).UseSlots || l.Tags.FailoverPriority <= 0 {
-		return
-	}
-	const feedback = "hot_standby_feedback"
-	p.Parameters[feedback] = "on"
-	for _, own := range p.byRole {
-		delete(own.parameters, feedback)
-	}
 }

@@ -90,6 +90,9 @@ func Open(path string, bin pgbin.Dir, log hclog.Logger) (*Dir, error) {
 // Path returns the data directory.
 func (d *Dir) Path() string { return d.path }
 
+// Major is the release of PostgreSQL that the directory is for.
+func (d *Dir) Major() int { return d.major }
+
 // StateDir returns the directory for what must outlive the data.
 func (d *Dir) StateDir() string { return d.state }
 

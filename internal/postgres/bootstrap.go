@@ -169,7 +169,7 @@ func roleStatements(c *config.PostgreSQL, existing []string) []string {
 }
 
 // seedHBA adds to what initdb wrote. With nothing configured, it lets the
-// members replicate and rewind from each other, by password.
+// members replicate, rewind and synchronise slots from each other, by password.
 func seedHBA(c *config.PostgreSQL, b *config.Bootstrap, path string) error {
 	if c.HBA != nil {
 		return nil // Start writes the whole file.
@@ -178,7 +178,7 @@ func seedHBA(c *config.PostgreSQL, b *config.Bootstrap, path string) error {
 	if len(lines) == 0 {
 		lines = []string{
 			fmt.Sprintf(`host replication "%s" all scram-sha-256`, c.Replication.Username),
-			fmt.Sprintf(`host "%s" "%s" all scram-sha-256`, c.Database, c.Rewind.Username),
+			fmt.Sprintf(`host "%s" "%s","%s" all scram-sha-256`, c.Database, c.Rewind.Username, c.Replication.Username),
 		}
 	}
 	added, err := joinLines(hbaFile, lines)

@@ -44,7 +44,7 @@ func (s *Server) writeFiles(c *config.PostgreSQL, setup pgstate.Setup) (string, 
 	if err := errors.Join(s.writeLists(c), writePassFile(c, setup.Upstream)); err != nil {
 		return "", err
 	}
-	autoChanged, err := s.stripAutoConf(closingSettings(setup))
+	autoChanged, err := s.stripAutoConf(closingSettings(setup), s.slotSettings(c, setup))
 	if err != nil {
 		return "", err
 	}
@@ -110,7 +110,7 @@ func writeSecret(path, content string) error {
 var settingInLine = regexp.MustCompile(`^\s*([\w.]+)`)
 
 // stripAutoConf removes what ALTER SYSTEM must not override.
-func (s *Server) stripAutoConf(closing map[string]string) (changed bool, err error) {
+func (s *Server) stripAutoConf(closing, forced map[string]string) (changed bool, err error) {
 	path := filepath.Join(s.dir.Path(), autoFile)
 	old, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -125,7 +125,7 @@ func (s *Server) stripAutoConf(closing map[string]string) (changed bool, err err
 		if match := settingInLine.FindStringSubmatch(line); match != nil {
 			name = strings.ToLower(match[1])
 		}
-		if slices.Contains(recoveryParameters, name) || name == "synchronous_standby_names" ||
+		if slices.Contains(recoveryParameters, name) || forced[name] != "" || name == "synchronous_standby_names" ||
 			name == revisionParameter || name == usersListParameter || strings.Contains(line, closingLibrary) ||
 			name == feedbackParameter && strings.Contains(line, quote(noFeedback)) {
 			continue

@@ -193,6 +193,7 @@ func (s *Server) Stop(ctx context.Context, grace time.Duration) error {
 func (s *Server) shutDown(ctx context.Context, r *run, grace time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
+	s.dismissConsumers(ctx)
 	if r.awaitLockFile(ctx) != nil || r.process.Signal(syscall.SIGINT) != nil {
 		return
 	}

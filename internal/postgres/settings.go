@@ -60,6 +60,7 @@ func (s *Server) fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[st
 	}
 	maps.Copy(settings, c.Parameters)
 	maps.Copy(settings, commandLineSettings(c))
+	maps.Copy(settings, s.slotSettings(c, setup))
 	settings["hba_file"], _ = listPath(c, "hba_file", hbaFile)
 	settings["ident_file"], _ = listPath(c, "ident_file", identFile)
 	settings["synchronous_standby_names"] = standbyList(c, setup)

@@ -5,30 +5,27 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/pgbaton/pgbaton/internal/durable"
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
-// An Order is a request for copies of logical slots.
+// An Order says how a standby may be restarted for its copies of logical slots.
 type Order struct {
-	Slots  []string
-	Source Source
-	// MaxSlots is max_replication_slots as it will be after the restart, and
-	// Members are the slots that Tend may make meanwhile.
+	// MaxSlots is max_replication_slots as it will be after the restart.
 	MaxSlots int
-	Members  []string
 	// Restart restarts the standby, and Rejoin waits until another may be restarted.
-	Restart func(ctx context.Context, copied []string) error
+	Restart func(ctx context.Context, slots []string) error
 	Rejoin  func(context.Context)
 }
+
+// ErrLater means that a copy was not begun, and may be tried again at once.
+var ErrLater = errors.New("the copy must wait")
 
 const (
 	// restartLock, an advisory lock on the primary, lets one standby restart at a time. It spells "pgbaton".
@@ -37,16 +34,36 @@ const (
 	fetchTimeout = 20 * time.Second
 )
 
-// Copy gives a standby the logical slots that it lacks. PostgreSQL loads slots
-// only when it starts, so this puts their files in place and has it restarted.
-func (k *Keeper) Copy(ctx context.Context, order Order) error {
+// Copy does the part of an outcome that takes a restart: PostgreSQL loads slots
+// only when it starts, and lets go of synchronised ones no other way.
+func (k *Keeper) Copy(ctx context.Context, o Outcome, order Order) error {
+	var err error
+	if evicted := o.slotsTo(evict); len(evicted) > 0 {
+		for _, name := range evicted {
+			err = errors.Join(err, eraseSlot(slotDir(k.server.Dir(), name)))
+		}
+		return errors.Join(err, order.Restart(ctx, evicted))
+	}
+	if err = k.copyInTurn(ctx, o, order); err != nil && !errors.Is(err, ErrLater) {
+		k.Blame(o, err)
+	}
+	return err
+}
+
+// Blame has later reports say why the copies that take a restart are not made.
+func (k *Keeper) Blame(o Outcome, cause error) {
+	for _, name := range o.slotsTo(fetch) {
+		k.evidence.obstacles[name] = cause.Error()
+	}
+}
+
+func (k *Keeper) copyInTurn(ctx context.Context, o Outcome, order Order) error {
+	if o.situation.Source == nil {
+		return ErrLater
+	}
 	brief, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	limits, err := k.readLimits(brief)
-	if err != nil {
-		return err
-	}
-	source, err := order.Source.connect(brief)
+	source, err := o.situation.Source.connect(brief)
 	if err != nil {
 		return err
 	}
@@ -58,180 +75,183 @@ func (k *Keeper) Copy(ctx context.Context, order Order) error {
 	if !myTurn {
 		return ErrLater
 	}
-	images, err := k.fetchImages(brief, source, order, limits)
+	originals, err := k.copiable(brief, source, o, order.MaxSlots)
 	if err != nil {
 		return err
 	}
-	if err := k.install(ctx, images, order.Restart); err != nil {
+	i, err := readImage(brief, source, originals, o.node.slots)
+	if err != nil {
+		return err
+	}
+	// Promoted with a copy that is ahead of its WAL, it would skip its own first changes.
+	if err := k.awaitReplay(brief, i.furthest); err != nil {
+		return err
+	}
+	if err := k.install(ctx, source, i, order); err != nil {
 		return err
 	}
 	order.Rejoin(ctx)
 	return nil
 }
 
-type limits struct {
-	maxSlots int
-	// syncs is sync_replication_slots.
-	syncs bool
+func (k *Keeper) awaitReplay(ctx context.Context, position wal.LSN) error {
+	if err := postgres.Poll(ctx, func() (bool, error) { return k.server.Observe(ctx).Replayed >= position, nil }); err != nil {
+		return fmt.Errorf("this standby's replay does not reach the slots' positions: %w", err)
+	}
+	return nil
 }
 
-func (k *Keeper) readLimits(ctx context.Context) (l limits, err error) {
-	var feedback bool
-	var level string
-	err = k.server.Chores().Do(ctx, func(conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, `SELECT current_setting('hot_standby_feedback')::bool, current_setting('wal_level'),
-			current_setting('max_replication_slots')::int, coalesce(current_setting('sync_replication_slots', true)::bool, false)`,
-		).Scan(&feedback, &level, &l.maxSlots, &l.syncs)
-	})
+// copiable returns at least one original, and only such as this standby can use.
+func (k *Keeper) copiable(ctx context.Context, source *pgx.Conn, o Outcome, maxSlots int) (map[string]slot, error) {
+	n := o.node
 	switch {
-	case err != nil:
-	case level != "logical":
-		err = errors.New("this standby does not run with wal_level = logical yet; restart it")
-	case !feedback:
-		err = errors.New("hot_standby_feedback is off on this standby; if that lasts, run ALTER SYSTEM RESET hot_standby_feedback there")
+	case !n.logical:
+		return nil, errors.New("this standby does not run with wal_level = logical yet; restart it")
+	case !n.feedback:
+		return nil, ErrLater
 	}
-	return l, err
-}
-
-// fetchImages returns at least one image, and only such as this standby can use.
-func (k *Keeper) fetchImages(ctx context.Context, source *pgx.Conn, order Order, l limits) (map[string]image, error) {
-	originals, err := readSlots(ctx, source)
-	if err != nil {
-		return nil, err
-	}
-	n, err := k.look(ctx)
-	if err != nil {
-		return nil, err
-	}
-	oldest, err := k.oldestWAL()
+	live, err := readSlots(ctx, source)
 	if err != nil {
 		return nil, err
 	}
 	// With one slot too many on disk, PostgreSQL does not start.
-	room := min(l.maxSlots, order.MaxSlots) - len(n.slots)
-	for _, member := range order.Members {
+	room := min(n.maxSlots, maxSlots) - len(n.slots)
+	for _, member := range o.situation.Members {
 		if _, exists := n.slots[member]; !exists {
 			room--
 		}
 	}
-	images := map[string]image{}
-	var furthest wal.LSN
-	for _, name := range order.Slots {
-		original := originals[name]
-		if original.kind != k.known[name].Kind || original.position() == 0 || original.failover && l.syncs {
+	originals := map[string]slot{}
+	for _, name := range o.slotsTo(fetch) {
+		original := live[name]
+		if original.kind != k.register[name].Kind || original.position() == 0 || original.failover && n.syncing {
 			continue
 		}
-		if obstacle := obstacleToCopy(original, oldest, room-len(images)); obstacle != "" {
-			k.server.WarnSparingly("this standby has no copy of a logical slot yet", "slot", name, "because", obstacle)
-			continue
+		if _, replaces := n.slots[name]; replaces {
+			room++
 		}
-		if images[name], err = readImage(ctx, source, name, original); err != nil {
-			return nil, fmt.Errorf("read slot %s on the primary: %w", name, err)
+		if k.evidence.obstacles[name] = n.obstacleToCopy(original, room); k.evidence.obstacles[name] == "" {
+			originals[name] = original
+			room--
 		}
-		furthest = max(furthest, images[name].slot.confirmed)
 	}
-	if len(images) == 0 {
+	if len(originals) == 0 {
 		return nil, ErrLater
 	}
-	// Promoted with a copy that is ahead of its WAL, it would skip its own first changes.
-	if err := postgres.Poll(ctx, func() (bool, error) { return k.server.Observe(ctx).Replayed >= furthest, nil }); err != nil {
-		return nil, fmt.Errorf("this standby's replay does not reach the slots' positions: %w", err)
-	}
-	return images, nil
+	return originals, nil
 }
 
-func obstacleToCopy(original slot, oldestWAL wal.LSN, room int) string {
+const lacksSpace = "it needs older WAL than this standby has room for; free some space, or let its consumer catch up"
+
+func (n node) hasRoomForWAL(original slot) bool { return original.restart.Behind(n.oldest) <= n.free/2 }
+
+func (n node) obstacleToCopy(original slot, room int) string {
 	switch {
 	case original.synced:
 		return "PostgreSQL itself synchronised the primary's slot; set sync_replication_slots = on"
 	case room <= 0:
-		return "it has no free slot; raise max_replication_slots"
-	case original.restart < oldestWAL:
-		return "the slot needs older WAL than this standby has; its consumer must catch up to within wal_keep_size"
+		return "this standby has no free slot; raise max_replication_slots"
+	case !n.hasRoomForWAL(original):
+		return lacksSpace
 	}
 	return ""
 }
 
-func (k *Keeper) slotDir(name string) string {
-	return filepath.Join(k.server.Dir().Path(), "pg_replslot", name)
+// An image is the files of some logical slots, and the span of WAL that they need.
+type image struct {
+	states           map[string]stateFile
+	snapshots        snapshots
+	oldest, furthest wal.LSN
+}
+
+// readImage leaves out a slot that moves on meanwhile. No copy is set behind the one that it replaces.
+func readImage(ctx context.Context, conn *pgx.Conn, originals, replaced map[string]slot) (i image, err error) {
+	i.states = map[string]stateFile{}
+	for name := range originals {
+		if i.states[name], err = readFile(ctx, conn, "pg_replslot", name, "state"); err != nil {
+			return i, fmt.Errorf("read slot %s on the primary: %w", name, err)
+		}
+	}
+	if i.snapshots, err = readSnapshots(ctx, conn, originals); err != nil {
+		return i, fmt.Errorf("read the primary's decoding snapshots: %w", err)
+	}
+	live, err := readSlots(ctx, conn)
+	for name, state := range i.states {
+		now := live[name]
+		if !state.valid() {
+			return i, fmt.Errorf("the primary's file of slot %s has a format that this release does not know", name)
+		}
+		// Confirmed short of two_phase_at, a copy would send some prepared transactions twice.
+		if now.restart != originals[name].restart || now.position() == 0 || now.confirmed < state.twoPhaseAt() {
+			delete(i.states, name)
+			continue
+		}
+		state.confirm(max(now.confirmed, replaced[name].confirmed))
+		if i.furthest = max(i.furthest, state.confirmed()); i.oldest == 0 || now.restart < i.oldest {
+			i.oldest = now.restart
+		}
+	}
+	if err == nil && len(i.states) == 0 {
+		err = ErrLater
+	}
+	return i, err
 }
 
 func (k *Keeper) markStaged(names []string, staged bool) error {
-	next := k.known.clone()
+	next := k.register.clone()
 	for _, name := range names {
-		e := next[name]
-		e.Staged = staged
-		next[name] = e
+		r := next[name]
+		r.Held, r.Staged = true, staged
+		next[name] = r
+		delete(k.evidence.proofs, name)
 	}
-	return k.remember(next)
+	return k.enter(next)
 }
 
 // install leaves whatever it does not finish to abandonStaged.
-func (k *Keeper) install(ctx context.Context, images map[string]image, restart func(context.Context, []string) error) error {
-	names := slices.Sorted(maps.Keys(images))
+func (k *Keeper) install(ctx context.Context, source *pgx.Conn, i image, order Order) error {
+	names, dir := slices.Sorted(maps.Keys(i.states)), k.server.Dir()
 	if err := k.markStaged(names, true); err != nil {
 		return err
 	}
-	for name, i := range images {
-		if err := writeSlot(k.slotDir(name), i.state); err != nil {
+	if err := k.server.Chores().Do(ctx, func(conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
+			WHERE slot_name = ANY ($1) AND pg_is_in_recovery()`, names)
+		return err
+	}); err != nil {
+		return err
+	}
+	for name, state := range i.states {
+		if err := writeSlot(slotDir(dir, name), state); err != nil {
 			return err
 		}
 	}
-	if err := restart(ctx, names); err != nil {
+	if err := order.Restart(ctx, names); err != nil {
 		return err
 	}
-	// Any sooner, and the shutdown would delete them as needed by no slot.
-	for _, i := range images {
-		for file, content := range i.snapshots {
-			if err := durable.WriteFile(filepath.Join(k.server.Dir().Path(), "pg_logical", "snapshots", file), content, 0o600); err != nil {
-				return err
-			}
-		}
+	// Any sooner, and the shutdown would delete these as needed by no slot.
+	if err := i.snapshots.write(dir); err != nil {
+		return err
+	}
+	if err := fetchWAL(ctx, source, dir, i.oldest); err != nil {
+		return fmt.Errorf("fetch older WAL from the primary: %w", err)
 	}
 	return k.markStaged(names, false)
 }
 
-// writeSlot works under a name that PostgreSQL clears away when it starts: it
-// would not start with a slot's directory that is incomplete.
-func writeSlot(dir string, state []byte) error {
-	draft := dir + ".tmp"
-	if err := os.MkdirAll(draft, 0o700); err != nil {
-		return err
-	}
-	if err := durable.WriteFile(filepath.Join(draft, "state"), state, 0o600); err != nil {
-		return err
-	}
-	if err := os.Rename(draft, dir); err != nil {
-		return err
-	}
-	return durable.Sync(filepath.Dir(dir))
-}
-
-func eraseSlot(dir string) error {
-	draft := dir + ".tmp"
-	if err := os.RemoveAll(draft); err != nil {
-		return err
-	}
-	if err := os.Rename(dir, draft); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	return errors.Join(durable.Sync(filepath.Dir(dir)), os.RemoveAll(draft))
-}
-
-// abandonStaged undoes the copies that were interrupted.
+// abandonStaged undoes the copies that were interrupted. It is too late for that on a primary.
 func (k *Keeper) abandonStaged(ctx context.Context, n node) error {
-	for name, e := range k.known {
+	for name, r := range k.register {
 		var err error
-		switch s, loaded := n.slots[name]; {
-		case !e.Staged:
+		switch _, loaded := n.slots[name]; {
+		case !r.Staged:
 			continue
 		case !loaded:
-			err = eraseSlot(k.slotDir(name))
-		case s.kind != e.Kind:
+			err = eraseSlot(slotDir(k.server.Dir(), name))
 		case n.standby:
 			err = k.apply(ctx, n, step{verb: remove, slot: name, warning: "its copy was interrupted"})
 		default:
-			k.server.Log().Warn("this node was promoted while it copied a logical slot, whose consumer may miss changes", "slot", name)
+			k.inherited[name] = cluster.SlotUnready
 		}
 		if err == nil {
 			err = k.markStaged([]string{name}, false)

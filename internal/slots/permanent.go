@@ -1,185 +1,195 @@
 package slots
 
 import (
-	"context"
-	"errors"
-	"fmt"
+	"cmp"
 	"maps"
-	"os"
-	"sync/atomic"
-	"time"
+	"slices"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
-	"github.com/pgbaton/pgbaton/internal/nodestate"
-	"github.com/pgbaton/pgbaton/internal/postgres"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
-// A Keeper looks after the permanent slots of one server. It is for one goroutine.
-type Keeper struct {
-	// life bounds the creation of a logical slot, which outlasts the call that begins it.
-	life   context.Context
-	server *postgres.Server
-	file   nodestate.File[memory]
-	// known is nil until file has been read.
-	known memory
-	// creating is the logical slot being created, if any.
-	creating atomic.Pointer[string]
-	// attempts is when each slot's creation was last begun.
-	attempts map[string]time.Time
-	// copies are the logical copies that the last Tend found, and proofs what is known of each.
-	copies map[string]slot
-	proofs map[string]proof
+// A Situation is what the cluster asks of one node's permanent and logical slots.
+type Situation struct {
+	// Declared is `slots`, and Ignored is `ignore_slots`.
+	Declared, Ignored []config.Slot
+	// Holds says that this node should have the declared slots, and
+	// HoldsLogical that its wal_level is set to allow logical ones.
+	Holds, HoldsLogical bool
+	// Leads says that this node's slots are the originals, not copies.
+	Leads, Paused bool
+	// Self and Members are the slot names of this member and of all.
+	Self    string
+	Members []string
+	// Published are the positions in /status. Unless Current they may be a
+	// former leader's, and so lie past the point where its WAL was forked.
+	Published map[string]wal.LSN
+	Current   bool
+
+	// Branch is the node's timeline.
+	Branch wal.Branch
+	// Copies are the other members' reports, for a leader.
+	Copies []*cluster.SlotReport
+	// Originals is the report of the leader that this standby follows, and Source
+	// that leader's server. Both are nil while there is none.
+	Originals *cluster.SlotReport
+	Source    *Source
+	// Syncs says that copies are PostgreSQL's to make, and Exempt why this standby is to have none.
+	Syncs  bool
+	Exempt string
 }
 
-// NewKeeper returns a Keeper whose work ends with life.
-func NewKeeper(life context.Context, server *postgres.Server) *Keeper {
-	return &Keeper{life: life, server: server, file: memoryFile(server), attempts: map[string]time.Time{}, proofs: map[string]proof{}}
+func (c Situation) declares(name string) (kind, bool) {
+	at := slices.IndexFunc(c.Declared, func(s config.Slot) bool { return s.Name == name })
+	// Nobody would ever stream through a member's own physical slot.
+	if at < 0 || name == c.Self && !kindOf(c.Declared[at]).logical() {
+		return kind{}, false
+	}
+	return kindOf(c.Declared[at]), true
 }
 
-func (k *Keeper) recall() error {
-	if k.known != nil {
+func (c Situation) ignores(name string, k kind) bool {
+	return slices.ContainsFunc(c.Ignored, func(rule config.Slot) bool {
+		return cmp.Or(rule.Name, name) == name &&
+			k == kind{cmp.Or(rule.Type, k.Type), cmp.Or(rule.Database, k.Database), cmp.Or(rule.Plugin, k.Plugin)}
+	})
+}
+
+// isMembers reports whether Tend looks after a slot too.
+func (c Situation) isMembers(name string, k kind) bool {
+	return !k.logical() && name != c.Self && slices.Contains(c.Members, name)
+}
+
+// What is reported of a slot that only a person can put right.
+const (
+	otherKind  = "a slot of this name exists with another type, database or plugin, and is left alone; drop it, or correct `slots`"
+	notLogical = "it needs wal_level = logical; set that with `pgbatonctl edit-config`, and restart"
+)
+
+// planPermanent returns the steps to take, and what to remember before taking them.
+func planPermanent(n node, c Situation, known memory, existed register) (steps []step, next memory) {
+	next = known.clone()
+	for _, declared := range c.Declared {
+		if _, seen := next[declared.Name]; !seen {
+			next[declared.Name] = entry{Kind: kindOf(declared)}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(next)) {
+		e := next[name]
+		s, exists := n.slots[name]
+		ours := e.Held && exists && s.kind == e.Kind
+		k, declared := c.declares(name)
+		switch {
+		case k != e.Kind && e.Kind.logical() && n.standby:
+			delete(next, name) // a copy lasts as long as its original
+			continue
+		case k != e.Kind && ours && (declared || !c.isMembers(name, e.Kind)):
+			steps = append(steps, planRetired(n, c, name)...)
+			continue
+		case !declared:
+			delete(next, name)
+			continue
+		case k != e.Kind:
+			e, ours = entry{Kind: k}, false
+		}
+		switch {
+		case k.logical() && n.standby:
+			e.Held = true
+		case !c.Holds:
+			if e.Held = ours && !c.isMembers(name, k); e.Held && !c.Leads {
+				steps = append(steps, planRetired(n, c, name)...)
+			}
+		case exists && s.kind != k:
+			e.Held = false
+			steps = append(steps, step{verb: warn, slot: name, warning: otherKind})
+		case k.logical():
+			e.Held = true
+			// Made a second time, it would skip the changes that its consumer has not read.
+			if !exists && existed[name].Kind != k {
+				steps = append(steps, planLogical(c, name))
+			}
+		default:
+			e.Held = true
+			steps = append(steps, planPhysical(n, c, name)...)
+		}
+		next[name] = e
+	}
+	return steps, next
+}
+
+func planPhysical(n node, c Situation, name string) []step {
+	replaced := func(warning string) []step {
+		return []step{{verb: remove, slot: name, warning: warning}, {verb: create, slot: name}}
+	}
+	switch s, exists := n.slots[name]; {
+	case !exists:
+		return []step{{verb: create, slot: name}}
+	case s.holder != 0:
+		return nil
+	case s.lost || s.restart == 0 && !c.Leads:
+		return replaced(reservesNone)
+	case c.Leads:
+		return nil
+	// A former primary's slot keeps its consumer's last xmin, and feedback passes that upstream.
+	case !c.Paused && n.holdsBackVacuum(s, pgstate.Slot{Needs: c.position(name)}):
+		return replaced(holdsVacuum)
+	}
+	return planFollowing(n, c, name)
+}
+
+func planLogical(c Situation, name string) step {
+	if !c.HoldsLogical {
+		return step{verb: warn, slot: name, warning: notLogical}
+	}
+	return step{verb: create, slot: name}
+}
+
+// planRetired is for a slot of ours that this node should no longer have.
+func planRetired(n node, c Situation, name string) []step {
+	switch s := n.slots[name]; {
+	case s.holder == 0 && !c.Paused && !c.ignores(name, s.kind):
+		return []step{{verb: remove, slot: name}}
+	case c.Leads:
 		return nil
 	}
-	known, err := k.file.Load()
-	if err == nil {
-		k.known = known.clone()
-	}
-	return err
+	return planFollowing(n, c, name)
 }
 
-func (k *Keeper) remember(next memory) error {
-	if maps.Equal(next, k.known) {
+// planFollowing keeps a copy from retaining more than the leader's slot does.
+func planFollowing(n node, c Situation, name string) []step {
+	s := n.slots[name]
+	switch target := min(c.position(name), n.end); {
+	case s.holder != 0:
 		return nil
+	case c.Published[name] == 0 && !c.Paused && n.harmOf(s) != "":
+		return []step{{verb: remove, slot: name, warning: "the leader has no such slot, and " + n.harmOf(s)}}
+	case s.position() != 0 && target > s.position() && !c.isMembers(name, s.kind):
+		return []step{{verb: advance, slot: name, to: target}}
 	}
-	if err := k.file.Save(next); err != nil {
-		return fmt.Errorf("save %s: %w", k.file, err)
-	}
-	k.known = next
 	return nil
 }
 
-// Note remembers which logical slots another leader has published, so that this
-// node never starts one of them afresh. The server need not be running.
-func (k *Keeper) Note(declared []config.Slot, published map[string]wal.LSN) error {
-	if err := k.recall(); err != nil {
-		return err
+// position is how far a copy may be advanced.
+func (c Situation) position(name string) wal.LSN {
+	if !c.Current {
+		return 0
 	}
-	return k.remember(k.known.noting(declared, published))
+	return c.Published[name]
 }
 
-// An Outcome is what Tend leaves to its caller.
-type Outcome struct {
-	// Positions are for a leader to publish. They are nil if the slots could not be read.
-	Positions map[string]wal.LSN
-	// Missing are the logical slots that this standby needs Copy for.
-	Missing []string
-}
-
-// Tend does all that needs no restart. A step that fails does not hold up the others.
-func (k *Keeper) Tend(ctx context.Context, c Situation) (Outcome, error) {
-	if err := k.recall(); err != nil {
-		return Outcome{}, err
-	}
-	if len(c.Declared) == 0 && len(k.known) == 0 {
-		return Outcome{Positions: map[string]wal.LSN{}}, nil
-	}
-	creating := k.creating.Load()
-	n, err := k.look(ctx)
-	if err != nil || !c.Leads && !n.standby {
-		return Outcome{}, err
-	}
-	if err := k.abandonStaged(ctx, n); err != nil {
-		return Outcome{}, err
-	}
-	if creating != nil {
-		if _, visible := n.slots[*creating]; !visible {
-			n.slots[*creating] = slot{kind: k.known[*creating].Kind, holder: -1}
+// positions are what a leader publishes. A slot that is no longer declared but
+// cannot be dropped stays among them, so that its copies go on advancing.
+func positions(n node, c Situation, known memory) map[string]wal.LSN {
+	published := map[string]wal.LSN{}
+	for name, e := range known {
+		if s := n.slots[name]; e.Held && s.kind == e.Kind && s.position() != 0 {
+			published[name] = s.position()
 		}
 	}
-	steps, next := planPermanent(n, c, k.known)
-	if err := k.remember(next); err != nil {
-		return Outcome{}, err
+	if slices.ContainsFunc(c.Declared, func(s config.Slot) bool { return s.Name == c.Self && !kindOf(s).logical() }) {
+		published[c.Self] = n.end
 	}
-	var outcome Outcome
-	var failures []error
-	for _, s := range steps {
-		if s.verb == fetch {
-			outcome.Missing = append(outcome.Missing, s.slot)
-		} else if err := k.apply(ctx, n, s); err != nil {
-			failures = append(failures, fmt.Errorf("%s slot %s: %w", s.verb, s.slot, err))
-		}
-	}
-	k.noteCopies(n, c)
-	outcome.Positions = positions(n, c, k.known)
-	return outcome, errors.Join(failures...)
-}
-
-func (k *Keeper) look(ctx context.Context) (n node, err error) {
-	if err = k.server.Chores().Do(ctx, func(conn *pgx.Conn) (err error) {
-		n, err = read(ctx, conn)
-		return err
-	}); err != nil {
-		return n, err
-	}
-	if n.free, err = k.server.Dir().FreeWALSpace(); err != nil || !n.standby {
-		return n, err
-	}
-	// PostgreSQL does not notice WAL that went before it loaded a slot.
-	oldest, err := k.oldestWAL()
-	for name, s := range n.slots {
-		if s.kind.logical() && s.restart < oldest {
-			s.lost = true
-			n.slots[name] = s
-		}
-	}
-	return n, err
-}
-
-// oldestWAL returns where the oldest file in pg_wal begins.
-func (k *Keeper) oldestWAL() (oldest wal.LSN, err error) {
-	dir := k.server.Dir()
-	files, err := os.ReadDir(dir.WALDir())
-	geometry := dir.Geometry()
-	if err != nil || geometry.SegmentSize == 0 {
-		return 0, err
-	}
-	for _, file := range files {
-		if start, ok := geometry.ParseSegmentName(file.Name()); ok && (oldest == 0 || start.LSN < oldest) {
-			oldest = start.LSN
-		}
-	}
-	return oldest, nil
-}
-
-func (k *Keeper) apply(ctx context.Context, n node, s step) error {
-	switch logical := k.known[s.slot].Kind.logical(); {
-	case s.verb == warn:
-		k.server.WarnSparingly("a permanent slot needs attention", "slot", s.slot, "because", s.warning)
-		return nil
-	case s.verb == create && logical:
-		k.beginCreating(s.slot)
-		return nil
-	case s.verb == advance && logical:
-		err := k.advanceLogical(ctx, s)
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); !ok || refusal.Code != undefinedFile {
-			return err
-		}
-		s = step{verb: remove, slot: s.slot, warning: "this copy lacks WAL that it needs"}
-	}
-	if err := k.server.Chores().Do(ctx, func(conn *pgx.Conn) error { return apply(ctx, conn, n, s) }); err != nil {
-		return err
-	}
-	switch log := k.server.Log(); {
-	case s.warning != "":
-		log.Warn("gave up a permanent slot", "slot", s.slot, "because", s.warning)
-	case s.verb == remove:
-		log.Info("dropped a slot that is no longer permanent on this node", "slot", s.slot)
-	case s.verb == create:
-		log.Info("created a permanent slot", "slot", s.slot)
-	}
-	return nil
+	return published
 }

@@ -33,6 +33,10 @@ type slot struct {
 	catalogXmin xid
 	// failover and synced belong to PostgreSQL's own synchronisation, from 17 on.
 	failover, synced bool
+	twoPhase         bool
+	// streams says that a WAL sender holds the logical slot, and resumedAt from where it was asked to send.
+	streams   bool
+	resumedAt wal.LSN
 }
 
 // position is what /status has for a slot; zero if it is of no use.
@@ -55,7 +59,20 @@ type node struct {
 	segmentSize, keepSize, free uint64
 	// permanent are the slots that outlive a member of the same name.
 	permanent memory
+
+	// oldest is where a standby's WAL begins.
+	oldest            wal.LSN
+	version, maxSlots int
+	// logical, feedback and syncing are wal_level, hot_standby_feedback and sync_replication_slots.
+	logical, feedback, syncing bool
+	// receiver and syncWorker are processes; zero if they do not run.
+	receiver, syncWorker int
 }
+
+func (n node) syncsSlots() bool { return n.version >= pgstate.SlotSyncVersion }
+
+// losesTwoPhaseAt is true of the one version whose synchronisation leaves that field out.
+func (n node) losesTwoPhaseAt() bool { return n.version/10000 == 17 }
 
 type verb string
 
@@ -64,9 +81,12 @@ const (
 	remove    verb = "drop"
 	advance   verb = "advance"
 	terminate verb = "terminate"
-	// The rest are only for permanent slots.
-	fetch verb = "copy"
-	warn  verb = "report"
+	warn      verb = "report"
+	// The rest are only for logical slots. The first two take a restart.
+	fetch       verb = "copy"
+	evict       verb = "evict"
+	protect     verb = "turn failover on for"
+	synchronise verb = "synchronise"
 )
 
 // Why a slot is given up.

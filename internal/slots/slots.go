@@ -1,6 +1,6 @@
 // Package slots keeps replication slots on primaries and standbys alike: Tend a
-// physical one for each other member, and a Keeper the permanent ones that the
-// configuration declares. It touches no other slot, and does not talk to etcd.
+// physical one for each other member, and a Keeper the logical ones and those that the
+// configuration declares. It drops no slot that a user made, and does not talk to etcd.
 package slots
 
 import (
@@ -70,7 +70,12 @@ const nodeQuery = `
 SELECT pg_is_in_recovery(),
        (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0')::int8,
        (redo_lsn - '0/0')::int8,
-       pg_size_bytes(current_setting('wal_segment_size')), pg_size_bytes(current_setting('wal_keep_size'))
+       pg_size_bytes(current_setting('wal_segment_size')), pg_size_bytes(current_setting('wal_keep_size')),
+       current_setting('server_version_num')::int, current_setting('max_replication_slots')::int, current_setting('wal_level') = 'logical',
+       current_setting('hot_standby_feedback')::bool, coalesce(current_setting('sync_replication_slots', true)::bool, false),
+       coalesce((SELECT pid FROM pg_stat_get_wal_receiver()), 0),
+       CASE WHEN pg_is_in_recovery() AND current_setting('sync_replication_slots', true)::bool
+           THEN coalesce((SELECT max(pid) FROM pg_stat_get_activity(NULL) WHERE backend_type = 'slotsync worker'), 0) ELSE 0 END
 FROM pg_control_checkpoint()`
 
 const slotsQuery = `
@@ -81,14 +86,17 @@ SELECT slot_name::text, slot_type <> 'physical' OR temporary, coalesce(active_pi
        xmin IS NOT NULL OR catalog_xmin IS NOT NULL, coalesce(greatest(age(xmin), age(catalog_xmin)), 0),
        CASE WHEN temporary THEN '' ELSE slot_type END, coalesce(database::text, ''), coalesce(plugin::text, ''),
        coalesce(confirmed_flush_lsn - '0/0', 0)::int8, coalesce(catalog_xmin::text::int8, 0),
-       to_jsonb(s) @> '{"failover": true}', to_jsonb(s) @> '{"synced": true}'
-FROM pg_replication_slots s`
+       to_jsonb(s) @> '{"failover": true}', to_jsonb(s) @> '{"synced": true}', two_phase,
+       request IS NOT NULL, coalesce(substring(request FROM '(?i) LOGICAL\s+([0-9A-F]{1,8}/[0-9A-F]{1,8})')::pg_lsn - '0/0', 0)::int8
+FROM pg_replication_slots s LEFT JOIN LATERAL (SELECT query AS request FROM pg_stat_get_activity(active_pid)
+    WHERE active AND slot_type = 'logical' AND backend_type = 'walsender') sender ON true`
 
 func read(ctx context.Context, conn *pgx.Conn) (node, error) {
 	n := node{slots: map[string]slot{}}
 	var batch pgx.Batch
 	batch.Queue(nodeQuery).QueryRow(func(row pgx.Row) error {
-		return row.Scan(&n.standby, &n.end, &n.redo, &n.segmentSize, &n.keepSize)
+		return row.Scan(&n.standby, &n.end, &n.redo, &n.segmentSize, &n.keepSize,
+			&n.version, &n.maxSlots, &n.logical, &n.feedback, &n.syncing, &n.receiver, &n.syncWorker)
 	})
 	batch.Queue(slotsQuery).Query(func(rows pgx.Rows) error { return scanSlots(rows, n.slots) })
 	if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
@@ -103,6 +111,7 @@ func scanSlots(rows pgx.Rows, into map[string]slot) error {
 	_, err := pgx.ForEachRow(rows, []any{
 		&name, &s.foreign, &s.holder, &s.stalled, &s.lost, &s.restart, &s.hasXmin, &s.xminAge,
 		&s.kind.Type, &s.kind.Database, &s.kind.Plugin, &s.confirmed, &s.catalogXmin, &s.failover, &s.synced,
+		&s.twoPhase, &s.streams, &s.resumedAt,
 	}, func() error {
 		into[name] = s
 		return nil

@@ -1,16 +1,23 @@
 package slots
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/google/renameio/v2"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/datadir"
+	"github.com/pgbaton/pgbaton/internal/durable"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/wal"
@@ -49,43 +56,102 @@ func readSlots(ctx context.Context, conn *pgx.Conn) (map[string]slot, error) {
 	return slots, scanSlots(rows, slots)
 }
 
-// An image is the files of a logical slot.
-type image struct {
-	slot  slot
-	state []byte
-	// snapshots are files of pg_logical/snapshots. Without the one at restart_lsn,
-	// decoding skips the transactions that were open there.
-	snapshots map[string][]byte
+func listFiles(ctx context.Context, conn *pgx.Conn, dir string) ([]string, error) {
+	rows, _ := conn.Query(ctx, `SELECT pg_ls_dir($1, false, false)`, dir)
+	return pgx.CollectRows(rows, pgx.RowTo[string])
 }
 
-// ErrLater means that a copy was not begun, and may be tried again at once.
-var ErrLater = errors.New("the copy must wait")
+func readFile(ctx context.Context, conn *pgx.Conn, path ...string) (content []byte, err error) {
+	err = conn.QueryRow(ctx, `SELECT pg_read_binary_file($1)`, filepath.Join(path...)).Scan(&content)
+	return content, err
+}
 
-func readImage(ctx context.Context, conn *pgx.Conn, name string, before slot) (image, error) {
-	i := image{snapshots: map[string][]byte{}}
-	if err := conn.QueryRow(ctx, `SELECT pg_read_binary_file('pg_replslot/' || $1 || '/state')`, name).Scan(&i.state); err != nil {
-		return i, err
-	}
-	rows, _ := conn.Query(ctx, `SELECT pg_ls_dir('pg_logical/snapshots', false, false)`)
-	files, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	if err != nil {
-		return i, err
-	}
+const snapshotDir = "pg_logical/snapshots"
+
+// snapshots are files of snapshotDir. Without the one at a slot's restart_lsn,
+// decoding skips the transactions that were open there.
+type snapshots map[string][]byte
+
+func readSnapshots(ctx context.Context, conn *pgx.Conn, originals map[string]slot) (snapshots, error) {
+	files, err := listFiles(ctx, conn, snapshotDir)
+	found := snapshots{}
 	for _, file := range files {
 		stem, whole := strings.CutSuffix(file, ".snap")
-		at, err := wal.ParseLSN(strings.Replace(stem, "-", "/", 1))
-		if !whole || err != nil || at < before.restart || at > before.confirmed {
-			continue
+		at, _ := wal.ParseLSN(strings.Replace(stem, "-", "/", 1)) // zero is no slot's
+		for _, s := range originals {
+			if whole && at == s.restart && found[file] == nil && err == nil {
+				found[file], err = readFile(ctx, conn, snapshotDir, file)
+			}
 		}
-		var content []byte
-		if err := conn.QueryRow(ctx, `SELECT pg_read_binary_file('pg_logical/snapshots/' || $1)`, file).Scan(&content); err != nil {
-			return i, err
+	}
+	return found, err
+}
+
+func (s snapshots) write(dir *datadir.Dir) (err error) {
+	for file, content := range s {
+		err = errors.Join(err, durable.WriteFile(filepath.Join(dir.Path(), snapshotDir, file), content, 0o600))
+	}
+	return err
+}
+
+// fetchWAL copies the primary's segments from the one with from, up to the oldest that dir has.
+func fetchWAL(ctx context.Context, conn *pgx.Conn, dir *datadir.Dir, from wal.LSN) error {
+	oldest, err := oldestWAL(dir)
+	if err != nil || from >= oldest {
+		return err
+	}
+	files, err := listFiles(ctx, conn, "pg_wal")
+	geometry := dir.Geometry()
+	var segments []wal.Position
+	for _, file := range files {
+		if start, ok := geometry.ParseSegmentName(file); ok && start.LSN >= geometry.SegmentStart(from) && start.LSN < oldest {
+			segments = append(segments, start)
 		}
-		i.snapshots[file] = content
 	}
-	after, err := readSlots(ctx, conn)
-	if i.slot = after[name]; err == nil && (i.slot.restart != before.restart || i.slot.position() == 0) {
-		err = ErrLater
+	// Newest first, so that an interruption leaves no hole.
+	slices.SortFunc(segments, func(a, b wal.Position) int { return cmp.Or(cmp.Compare(b.LSN, a.LSN), b.Compare(a)) })
+	for _, start := range segments {
+		if err == nil {
+			err = fetchSegment(ctx, conn, dir, geometry.SegmentName(start))
+		}
 	}
-	return i, err
+	return errors.Join(err, durable.Sync(dir.WALDir()))
+}
+
+func fetchSegment(ctx context.Context, conn *pgx.Conn, dir *datadir.Dir, name string) error {
+	file, err := renameio.NewPendingFile(filepath.Join(dir.WALDir(), name), renameio.WithTempDir(dir.WALDir()), renameio.WithPermissions(0o600))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	const chunkSize = 1 << 20
+	for offset := uint64(0); offset < dir.SegmentSize(); offset += chunkSize {
+		var chunk []byte
+		if err := conn.QueryRow(ctx, `SELECT pg_read_binary_file('pg_wal/' || $1, $2, $3, false)`, name, offset, chunkSize).Scan(&chunk); err != nil {
+			return err
+		}
+		if _, err := file.Write(chunk); err != nil {
+			return err
+		}
+	}
+	// Archiving it is the primary's job, also once this node is one.
+	if err := os.WriteFile(filepath.Join(dir.WALDir(), "archive_status", name+".done"), nil, 0o600); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}
+
+// oldestWAL returns where the oldest file in pg_wal begins.
+func oldestWAL(dir *datadir.Dir) (oldest wal.LSN, err error) {
+	files, err := os.ReadDir(dir.WALDir())
+	geometry := dir.Geometry()
+	if err != nil || geometry.SegmentSize == 0 {
+		return 0, err
+	}
+	for _, file := range files {
+		if start, ok := geometry.ParseSegmentName(file.Name()); ok && (oldest == 0 || start.LSN < oldest) {
+			oldest = start.LSN
+		}
+	}
+	return oldest, nil
 }

@@ -21,8 +21,13 @@ var (
 // The sample is what released versions have stored. Never edit it.
 func TestMemoryOfFormat1OpensWhole(t *testing.T) {
 	got, err := nodestate.File[memory]("testdata/slots-1.json").Load()
-	want := memory{"archiver": {Kind: physical, Held: true}, "cdc": {Kind: logical, Held: true, Existed: true, Staged: true}}
+	want := memory{"archiver": {Kind: physical, Held: true}, "cdc": {Kind: logical, Held: true}}
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		t.Error(err, diff)
+	}
+	registered, err := nodestate.File[register]("testdata/logical-slots-1.json").Load()
+	full := record{Kind: logical, TwoPhase: true, Held: true, Staged: true, OwnedOn: 3, TwoPhaseBy: 700, Warning: "w", ConsumerAhead: true}
+	if diff := cmp.Diff(register{"cdc": full}, registered); err != nil || diff != "" {
 		t.Error(err, diff)
 	}
 }
@@ -52,8 +57,7 @@ func TestPlanPermanent(t *testing.T) {
 	ignoring := func(rule config.Slot) change { return func(c *Situation) { c.Ignored = []config.Slot{rule} } }
 	with := func(changes ...change) []change { return changes }
 	none, unknown := kind{}, entry{}
-	heldP, heldL := entry{Kind: physical, Held: true}, entry{Kind: logical, Held: true, Existed: true}
-	awaitedL := entry{Kind: logical, Held: true}
+	heldP, heldL := entry{Kind: physical, Held: true}, entry{Kind: logical, Held: true}
 	p, l := slot{kind: physical, restart: 700}, slot{kind: logical, restart: 700, confirmed: 750}
 
 	for _, c := range []struct {
@@ -70,7 +74,7 @@ func TestPlanPermanent(t *testing.T) {
 		{"physical follows", physical, p, heldP, with(at(800)), "advance 800", heldP},
 		{"no further than replay", physical, p, heldP, with(at(5000)), "advance 1000", heldP},
 		{"never backwards", physical, p, heldP, with(at(600)), "", heldP},
-		{"not by a former leader's word", logical, l, heldL, with(at(800), stale), "", heldL},
+		{"not by a former leader's word", physical, p, heldP, with(at(800), stale), "", heldP},
 		{"not while in use", physical, slot{kind: physical, restart: 700, holder: 1}, heldP, with(at(800)), "", heldP},
 		{"lost physical is made again", physical, slot{kind: physical, lost: true}, heldP, with(leading), "drop create", heldP},
 		{"an original that reserves nothing yet", physical, slot{kind: physical}, unknown, with(leading), "", heldP},
@@ -80,7 +84,7 @@ func TestPlanPermanent(t *testing.T) {
 		{"a copy sheds its xmin", physical, slot{kind: physical, restart: 900, hasXmin: true}, heldP, with(at(900)), "drop create", heldP},
 		{"but not with needed WAL", physical, slot{kind: physical, restart: 700, hasXmin: true}, heldP, with(at(700)), "", heldP},
 		{"none on nofailover", physical, slot{}, unknown, with(nofailover), "", entry{Kind: physical}},
-		{"dropped on nofailover", logical, l, heldL, with(nofailover), "drop", heldL},
+		{"dropped on nofailover", physical, p, heldP, with(nofailover), "drop", heldP},
 		{"a user's on nofailover", physical, p, unknown, with(nofailover), "", entry{Kind: physical}},
 		{"an original outlasts use_slots", logical, l, heldL, with(nofailover, leading), "", heldL},
 		{"none of a node's own name", physical, slot{}, unknown, with(self), "", unknown},
@@ -88,22 +92,13 @@ func TestPlanPermanent(t *testing.T) {
 		{"a member's advances as the member's", physical, p, heldP, with(member, at(800)), "", heldP},
 		{"a member's goes back to the member", none, p, heldP, with(member), "", unknown},
 
-		{"logical is made", logical, slot{}, unknown, with(leading), "create", awaitedL},
-		{"logical being made", logical, slot{kind: logical, holder: 1}, awaitedL, with(leading), "", awaitedL},
-		{"logical was made", logical, l, awaitedL, with(leading), "", heldL},
-		{"logical is not made twice", logical, slot{}, entry{Kind: logical, Existed: true}, with(leading), "report", heldL},
-		{"nor when invalidated", logical, slot{kind: logical, lost: true}, heldL, with(leading), "report", heldL},
-		{"nor without wal_level", logical, slot{}, unknown, with(leading, noLogical), "report", awaitedL},
-		{"logical is copied", logical, slot{}, heldL, with(at(800)), "copy", heldL},
-		{"not before it exists", logical, slot{}, unknown, nil, "", awaitedL},
-		{"not in a pause", logical, slot{}, heldL, with(at(800), paused), "", heldL},
-		{"logical follows", logical, l, heldL, with(at(800)), "advance 800", heldL},
-		{"a lost copy goes", logical, slot{kind: logical, lost: true}, heldL, with(at(800)), "drop", heldL},
-		{"a copy would keep a lower wal_level from starting", logical, l, heldL, with(noLogical), "drop", heldL},
-		{"PostgreSQL's own copy", logical, slot{kind: logical, confirmed: 750, synced: true}, heldL, with(at(800)), "", heldL},
+		{"logical is made", logical, slot{}, unknown, with(leading), "create", heldL},
+		{"logical being made", logical, slot{kind: logical, holder: 1}, heldL, with(leading), "", heldL},
+		{"not when invalidated", logical, slot{kind: logical, lost: true}, heldL, with(leading), "", heldL},
+		{"nor without wal_level", logical, slot{}, unknown, with(leading, noLogical), "report", heldL},
+		{"nor on a standby", logical, slot{}, unknown, with(at(800)), "", heldL},
 		{"a user's of another kind", logical, p, unknown, with(leading), "report", entry{Kind: logical}},
 		{"ours of another kind", logical, p, heldP, with(leading), "drop", heldP},
-		{"redefined", logical, slot{}, entry{Kind: kind{"logical", "old", "pgoutput"}, Existed: true}, with(leading), "create", awaitedL},
 
 		{"a user's", none, p, unknown, nil, "", unknown},
 		{"a user's that was only in the way", none, p, entry{Kind: logical}, nil, "", unknown},
@@ -111,12 +106,13 @@ func TestPlanPermanent(t *testing.T) {
 		{"taken out", none, l, heldL, with(leading), "drop", heldL},
 		{"taken out and gone", none, slot{}, heldL, nil, "", unknown},
 		{"taken out but active", none, slot{kind: logical, holder: 1}, heldL, with(leading), "", heldL},
-		{"taken out in a pause", none, l, heldL, with(paused, at(800)), "advance 800", heldL},
+		{"a logical copy goes with its original", none, l, heldL, nil, "", unknown},
+		{"taken out in a pause", none, p, heldP, with(paused, at(800)), "advance 800", heldP},
 		{"taken out but ignored", none, l, heldL, with(leading, ignoring(config.Slot{Plugin: "pgoutput"})), "", heldL},
-		{"ignored in another database", none, l, heldL, with(ignoring(config.Slot{Name: "x", Database: "other"})), "drop", heldL},
-		{"an ignored copy follows", none, l, heldL, with(at(800), ignoring(config.Slot{})), "advance 800", heldL},
-		{"an ignored copy of nothing", none, slot{kind: logical, restart: 100}, heldL, with(ignoring(config.Slot{})), "drop", heldL},
-		{"which holds back vacuum", none, slot{kind: logical, xminAge: harmfulXminAge}, heldL, with(ignoring(config.Slot{})), "drop", heldL},
+		{"ignored in another database", none, l, heldL, with(leading, ignoring(config.Slot{Name: "x", Database: "other"})), "drop", heldL},
+		{"an ignored copy follows", none, p, heldP, with(at(800), ignoring(config.Slot{})), "advance 800", heldP},
+		{"an ignored copy of nothing", none, slot{kind: physical, restart: 100}, heldP, with(ignoring(config.Slot{})), "drop", heldP},
+		{"which holds back vacuum", none, slot{kind: physical, xminAge: harmfulXminAge}, heldP, with(ignoring(config.Slot{})), "drop", heldP},
 	} {
 		situation, known := Situation{Holds: true, HoldsLogical: true, Current: true}, memory{}
 		for _, change := range c.changes {
@@ -132,7 +128,7 @@ func TestPlanPermanent(t *testing.T) {
 		if c.before != unknown {
 			known["x"] = c.before
 		}
-		if steps, next := planPermanent(n, situation, known); describe(steps) != c.plan || next["x"] != c.after {
+		if steps, next := planPermanent(n, situation, known, nil); describe(steps) != c.plan || next["x"] != c.after {
 			t.Errorf("%s: got %q and %+v, want %q and %+v", c.name, describe(steps), next["x"], c.plan, c.after)
 		}
 	}
@@ -161,35 +157,11 @@ func TestPositions(t *testing.T) {
 	}
 }
 
-func TestProof(t *testing.T) {
-	var p proof
-	for i, c := range []struct {
-		copied, original, feedback xid
-		ready                      bool
-	}{
-		{1<<32 - 20, 1<<32 - 20, 0, false},
-		// Rows that the copy needs may have gone before the feedback came.
-		{1<<32 - 20, 1<<32 - 10, 1<<32 - 20, false},
-		{1<<32 - 15, 50, 1<<32 - 20, false},
-		{5, 50, 1<<32 - 15, true},
-	} {
-		if p = p.updated(c.copied, c.original, c.feedback); p.ready != c.ready {
-			t.Errorf("step %d: %+v", i, p)
-		}
-	}
-}
-
-func TestObstaclesToACopy(t *testing.T) {
-	if got := obstacleToCopy(slot{restart: 700}, 700, 1); got != "" {
-		t.Error(got)
-	}
-	for want, got := range map[string]string{
-		"max_replication_slots":  obstacleToCopy(slot{restart: 700}, 700, 0),
-		"wal_keep_size":          obstacleToCopy(slot{restart: 699}, 700, 1),
-		"sync_replication_slots": obstacleToCopy(slot{restart: 700, synced: true}, 700, 1),
-	} {
-		if !strings.Contains(got, want) {
-			t.Errorf("%q does not name %s", got, want)
+func TestDeclaredLogicalSlotIsMadeOnlyOnce(t *testing.T) {
+	c := Situation{Holds: true, HoldsLogical: true, Leads: true, Declared: []config.Slot{{Name: "x", Type: "logical", Database: "shop", Plugin: "pgoutput"}}}
+	for existed, want := range map[kind]string{logical: "", {"logical", "redefined", "pgoutput"}: "create"} {
+		if steps, _ := planPermanent(node{}, c, nil, register{"x": {Kind: existed}}); describe(steps) != want {
+			t.Errorf("after %v: %q", existed, describe(steps))
 		}
 	}
 }
