@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,8 +19,12 @@ import (
 	"github.com/pgbaton/pgbaton/internal/config"
 )
 
-// revisionTag tells which pod template a member was started from.
-const revisionTag = "revision"
+const (
+	// revisionTag tells which pod template a member was started from.
+	revisionTag = "revision"
+	// leaderPatience is how long new settings wait for a leader to check them.
+	leaderPatience = 20 * time.Second
+)
 
 // A release is what a Helm release wants of its cluster. Its waits have no
 // limit, as a clone has none; the Job has a deadline.
@@ -135,14 +140,14 @@ func keepOperatorsKeys(stored, settings []byte) ([]byte, error) {
 }
 
 func (r *release) storeSettings(ctx context.Context, settings []byte) error {
+	began := time.Now()
 	return r.await(ctx, "the settings to be stored", 0, func() error {
-		// Only a member with data can have PostgreSQL check them.
-		leader, err := r.leader()
-		if err != nil || r.View.Version.Config == 0 {
-			return notYet("the cluster has no leader")
+		if r.View.Version.Config == 0 {
+			return notYet("the cluster has yet to be created")
 		}
-		if _, err := r.awaitStatus(ctx, leader.Name); err != nil {
-			return err
+		// The leader can have PostgreSQL check them. But the old ones may be why there is none.
+		if _, err := r.status(ctx, r.View.Leader); err != nil && time.Since(began) < leaderPatience {
+			return notYet("no leader answers")
 		}
 		before, err := r.storedYAML()
 		if err != nil {
@@ -215,9 +220,14 @@ func (r *release) forgetRemoved(ctx context.Context, settings []byte) (err error
 	if err := r.storeSettings(ctx, hurried); err != nil {
 		return err
 	}
+	lastSeen := time.Now()
 	return r.await(ctx, "the removed members to be forgotten", longWait, func() error {
 		if removed := r.removed(); len(removed) > 0 {
+			lastSeen = time.Now()
 			return notYet("the leader still counts %s", strings.Join(removed, ", "))
+		}
+		if time.Since(lastSeen) <= r.View.Settings.TTL {
+			return notYet("agents remember them for ttl, and would count them again")
 		}
 		return nil
 	})
