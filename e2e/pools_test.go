@@ -100,8 +100,10 @@ func TestPoolsHoldClientsThroughHandovers(t *testing.T) {
 	s, primary := behindPoolers(t, 3, nil, viaHAProxy, viaProxy, operators, absent)
 	_, err := s.StartShippedHAProxy()
 	s.must(err)
+	proxy, err := s.Clients.StartProxy(s.ctx, 7000, s.ConfigFile)
+	s.must(err)
 	s.must(s.StartPooler(s.ctx, viaHAProxy, lab.HAProxyPrimary))
-	s.must(s.StartPooler(s.ctx, viaProxy, lab.HAProxyPrimary)) //PROXY
+	s.must(s.StartPooler(s.ctx, viaProxy, proxy.Primary))
 	s.must(s.StartPooler(s.ctx, operators, lab.HAProxyPrimary))
 	s.must(s.Command(s.ctx, operators, "PAUSE"))
 	s.sessionAt(viaHAProxy.Address(), "sessions", "SELECT 1")

@@ -88,6 +88,9 @@ type debt struct {
 	lateUntil mono.Instant
 }
 
+// isFresh is false once a RESUME has been tried.
+func (d *debt) isFresh() bool { return !d.Stuck && d.lateUntil == 0 }
+
 type poolState struct {
 	debts []*debt
 	// settled has each owner's last pause that this node has undone for it.
@@ -121,7 +124,7 @@ func (n *Node) pausePools(w *switchover) Decision {
 		return Decision{}
 	case !p.surveying && !p.surveyed:
 		// A pool that the last handover has yet to resume would pass for an operator's.
-		if !slices.ContainsFunc(n.pools.debts, func(d *debt) bool { return !d.Stuck && d.lateUntil == 0 }) {
+		if !slices.ContainsFunc(n.pools.debts, (*debt).isFresh) {
 			p.surveying = true
 			n.do(SurveyPools{p.id, n.now.Add(timeout / 3)})
 		}
@@ -303,6 +306,8 @@ func (n *Node) resumeIsDue(d *debt) bool {
 	switch {
 	case n.holdsBack(d):
 		return false
+	case !d.isFresh():
+		return !slices.ContainsFunc(n.pools.debts, (*debt).isFresh) // a repeat must not spoil the next handover
 	case !n.within(n.opts.Pools.Timeout+candidateWait+shutdownGrace, d.since):
 		return true
 	case d.ID.Owner == n.opts.Name:

@@ -105,7 +105,7 @@ var faults = []fault{
 	{"fill-disk", 1, 2, func(w *world, h, _ *host) func() { return w.raise(&h.diskFull) }},
 	{"wipe", 1, 2, func(w *world, h, _ *host) func() {
 		h.powerOff()
-		h.memory, h.settings = ha.Memory{}, w.etcd.initial
+		h.memory, h.pauses, h.settings = ha.Memory{}, nil, w.etcd.initial
 		h.emptyData()
 		return h.boot
 	}},

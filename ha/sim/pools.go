@@ -11,7 +11,7 @@ const poolerAddress = "pgbouncer:6432"
 
 // A pooler is one PgBouncer, which the hosts that are tagged pooled know of.
 type pooler struct {
-	paused bool
+	paused, byOperator bool
 	// busy says that a transaction in it does not end, and unreachable that no packet gets there.
 	busy, unreachable bool
 }
@@ -35,6 +35,7 @@ func (w *world) stagePooler(state string) bool {
 	switch state {
 	case "paused", "resumed":
 		w.pausePooler(state == "paused")
+		w.pooler.byOperator = w.pooler.paused
 	case "busy", "unreachable", "well":
 		w.pooler.busy, w.pooler.unreachable = state == "busy", state == "unreachable"
 	default:

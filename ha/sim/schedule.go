@@ -98,7 +98,7 @@ func (s *schedule) setUp() {
 		s.tell(injected, "%s is tagged %+v", h, h.tags)
 	}
 	for _, h := range s.hosts {
-		h.hooked = s.oneIn(8)
+		h.hooked, h.pooled = s.oneIn(8), s.Seed%4 == 0
 		h.walDelay = pick(s.rand, []time.Duration{0, 0, 0, 20 * ms, 600 * ms})
 		s.after(s.between(0, 300*ms), nil, h.boot)
 	}

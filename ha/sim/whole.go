@@ -54,6 +54,8 @@ func (w *world) flaw() (string, *host) {
 	}
 	voters, acks := expectedQuorum(keys.Settings, eligible)
 	switch {
+	case w.pooler.paused && !w.pooler.byOperator:
+		return "PgBouncer is left paused", nil
 	case len(record.Quorum.Voters) != voters || record.Quorum.Acks != acks && voters > 0:
 		return "the voters are not what the mode asks for", primary
 	case (keys.LeaderLease == 0) != (voters > 0 && !keys.Settings.Paused):

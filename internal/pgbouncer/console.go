@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -32,7 +33,15 @@ func connect(ctx context.Context, settings *config.PgBouncer, address string) (*
 	}
 	target.User, target.Password = settings.Auth.Username, settings.Auth.Password
 	target.RuntimeParams = map[string]string{"application_name": "pgbaton"}
-	target.DialFunc = (&net.Dialer{Control: neverDeliverLate}).DialContext
+	// The driver dials again to cancel an interrupted command, and PgBouncer takes that for RESUME.
+	var connected atomic.Bool
+	defer connected.Store(true)
+	target.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if connected.Load() {
+			return nil, errors.ErrUnsupported
+		}
+		return (&net.Dialer{Control: neverDeliverLate}).DialContext(ctx, network, address)
+	}
 	if settings.TLS != nil {
 		target.TLSConfig = settings.TLS.Clone()
 		target.TLSConfig.ServerName = target.Host
@@ -113,12 +122,9 @@ func (c *console) isPaused(ctx context.Context, database string) (bool, error) {
 	return slices.ContainsFunc(rows, func(row map[string]string) bool { return row["name"] == database && row["paused"] == "1" }), err
 }
 
-// onlySessionsRemain reports whether a pause has taken hold of all but pools in
-// session mode. Those let go of a server only when its client leaves.
+// onlySessionsRemain reports whether no server is in use but by pools in session
+// mode. Those let go of one only when its client leaves.
 func (c *console) onlySessionsRemain(ctx context.Context, database string) bool {
-	if paused, _ := c.isPaused(ctx, database); !paused {
-		return false
-	}
 	rows, err := c.show(ctx, "POOLS")
 	return err == nil && !slices.ContainsFunc(rows, func(row map[string]string) bool {
 		return (database == "" || row["database"] == database) && row["pool_mode"] != "session" &&

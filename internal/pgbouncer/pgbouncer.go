@@ -113,12 +113,17 @@ func (p *Poolers) watchDrain(ctx context.Context, pool cluster.Pool, drained fun
 		return // the answer to PAUSE will have to do
 	}
 	defer c.close()
-	for !c.onlySessionsRemain(ctx, pool.Database) {
+	for paused := false; ; {
+		if !paused {
+			paused, _ = c.isPaused(ctx, pool.Database)
+		}
+		if paused && c.onlySessionsRemain(ctx, pool.Database) {
+			drained()
+		}
 		if !sleep(ctx, drainPoll) {
 			return
 		}
 	}
-	drained()
 }
 
 // Resume resumes pools, and returns those that may still be paused.

@@ -26,7 +26,7 @@ const password = "s3cret 'word"
 // No test sends a query to a database, so nothing connects to its socket.
 const settings = `[databases]
 shop = host=%[1]s
-"odd ""name; RESUME" = host=%[1]s
+Needs-Quotes = host=%[1]s
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = %[2]d
@@ -86,6 +86,7 @@ func start(t *testing.T) *fixture {
 		if !sleep(ctx, 20*time.Millisecond) {
 			t.Fatal(f.warnings)
 		}
+		f.warnings = ""
 	}
 	return f
 }
@@ -105,9 +106,9 @@ func (f *fixture) expect(t *testing.T, what string, got []cluster.Pool, database
 }
 
 func TestAPauseOfSomeoneElseIsLeftAlone(t *testing.T) {
-	const odd, whole = `odd "name; RESUME`, ""
+	const odd, whole = "Needs-Quotes", ""
 	f, ctx := start(t), t.Context()
-	f.expect(t, "pausing one", f.Pause(ctx, f.pools("shop", "unknown")), "shop")
+	f.expect(t, "pausing one", f.Pause(ctx, f.pools("shop", `un"known; RESUME`)), "shop")
 	f.expect(t, "pausing it again", f.Pause(ctx, f.pools("shop")))
 	f.expect(t, "pausing all", f.Pause(ctx, f.Survey(ctx)), whole)
 	f.expect(t, "running", f.Survey(ctx))
@@ -139,6 +140,18 @@ func TestRefusalsAreExplained(t *testing.T) {
 			t.Errorf("want %q and no password in: %s", warning, f.warnings)
 		}
 	}
+}
+
+func TestACommandIsNeverCancelled(t *testing.T) {
+	f, ctx := start(t), t.Context()
+	f.Pause(ctx, f.Survey(ctx))
+	c, err := connect(ctx, &f.PgBouncer, f.Addresses[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.close()
+	_ = c.conn.CancelRequest(ctx) // as the driver does when a context ends
+	f.expect(t, "running", f.Survey(ctx))
 }
 
 func TestOnlyListedAddressesAreCalled(t *testing.T) {
