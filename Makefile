@@ -42,8 +42,8 @@ test-dist:
 	@$(with_cluster); $(portable) go test -tags dist -count=1 -timeout 20m -parallel 3 -run '^TestDist' ./e2e $(ARGS)
 
 test-k8s:
-	@$(with_cluster); KUBE_BIN=$$(scripts/need kubernetes); export KUBE_BIN; \
-	go test -tags kubernetes -count=1 -timeout 20m ./e2e/kube/... $(ARGS)
+	@$(with_postgresql); scripts/need kubernetes >/dev/null; \
+	go test -tags kubernetes -count=1 -timeout 20m -v ./e2e/kube $(ARGS)
 
 # The linter's cache holds paths, so one shared between checkouts reports another's findings.
 lint:
