@@ -55,6 +55,9 @@ func (s *Server) Start(ctx context.Context, setup pgstate.Setup, asPrimary bool)
 	if _, err := s.writeFiles(c, setup); err != nil {
 		return err
 	}
+	if err := s.makeRoomForOrigins(ctx, c, settings); err != nil {
+		return err
+	}
 	s.setup.Store(&setup)
 	s.backUpFiles(c)
 	if err = s.launch(ctx, s.arguments(c, settings)); err == nil && awaited != nil {
