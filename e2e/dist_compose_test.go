@@ -107,7 +107,8 @@ func (w workshop) compose(t *testing.T) {
 	}
 	for _, node := range s.Nodes {
 		prints(node.Name, node.Name, "pgbatonctl", "list")
-		prints(node.Name, "postgres", "psql", "-XAtc", "SELECT current_user")
+		// The image's psql looks there by itself; other builds look in /tmp.
+		prints(node.Name, "postgres", "psql", "-h", "/var/run/postgresql", "-XAtc", "SELECT current_user")
 	}
 	prints("proxy", "2", through(5000, "SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'quorum'")...)
 	prints("proxy", "", through(5000, "CREATE TABLE IF NOT EXISTS kept AS SELECT 'written' AS word")...)

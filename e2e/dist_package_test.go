@@ -12,7 +12,10 @@ import (
 	"github.com/pgbaton/pgbaton/e2e/lab"
 )
 
-const packagedConfig = "/etc/pgbaton/pgbaton.yml"
+const (
+	packagedConfig = "/etc/pgbaton/pgbaton.yml"
+	verifyUnit     = "systemd-analyze verify --man=no --recursive-errors=no pgbaton.service"
+)
 
 // A machine is a host's container.
 type machine struct {
@@ -93,7 +96,7 @@ func (w workshop) upgrade(t *testing.T) {
 			systemctl daemon-reload; systemctl enable --now pgbaton`, s.ConfigFile, s.Home, node.Name)
 		s.eventually(func() error { return primary.Check(s.ctx, "/primary") })
 	}
-	s.same("what systemd says of the unit", machines[primary].sh("systemd-analyze verify --man=no --recursive-errors=no pgbaton.service"), "")
+	s.same("what systemd says of the unit", machines[primary].sh(verifyUnit), "")
 	s.same("the primary", s.whole(), primary)
 	s.startWrites()
 	s.sql(primary, "CREATE TABLE steady ()")
@@ -185,4 +188,9 @@ func (w workshop) drill(t *testing.T) {
 		output := m.sh(`cd /; setpriv --reuid nobody --regid nogroup --clear-groups env -i PG_BIN="$2" "$1" demo --drill`, program, s.BinDir)
 		s.must(require(strings.Contains(output, "Acknowledged commits missing: 0 of"), "the drill of %s printed:\n%s", program, output))
 	}
+
+	m.sh(`dpkg --no-triggers --purge pgbaton; tar -xf "$1" -C /usr/local --strip-components 1 --no-overwrite-dir
+		install -d -m 750 -o postgres -g postgres /etc/pgbaton; runuser -l postgres -c "pgbaton --generate-sample-config $2"
+		systemctl daemon-reload`, w.tagged.file("tar.gz"), packagedConfig)
+	s.same("what systemd says of the tarball's unit", m.sh(verifyUnit), "")
 }
