@@ -1,5 +1,5 @@
-// Package demo runs a throwaway three-node cluster on this host, to try out or
-// to put through a failover drill.
+// Package demo runs a throwaway three-node cluster and its proxy on this host, to
+// try out or to put through a failover drill.
 package demo
 
 import (
@@ -20,6 +20,7 @@ import (
 	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pginstall"
+	"github.com/pgbaton/pgbaton/internal/proxy"
 )
 
 const (
@@ -42,6 +43,7 @@ type demo struct {
 	Options
 	dir, etcdAddr, password string
 	nodes                   []*node
+	proxy                   *proxy.Proxy
 }
 
 // Run runs the demo until ctx ends, a signal comes or the drill is over. It
@@ -80,10 +82,15 @@ func Run(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	primary, err := d.awaitWhole(ctx)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case d.Drill:
+	}
+	stopProxy, err := d.startProxy(ctx)
+	if err != nil {
+		return fmt.Errorf("starting the proxy: %w", err)
+	}
+	defer stopProxy()
+	if d.Drill {
 		return d.drill(ctx, primary)
 	}
 	d.suggest(primary)
@@ -95,23 +102,22 @@ func Run(ctx context.Context, opts Options) (err error) {
 func (d *demo) printf(format string, args ...any) { _, _ = fmt.Fprintf(d.Out, format, args...) }
 
 func (d *demo) suggest(primary *node) {
-	var hosts []string
-	for _, n := range d.nodes {
-		hosts = append(hosts, n.postgresAddr)
-	}
-	d.printf(`%[1]s is the primary, with two quorum standbys. In another terminal, try:
+	d.printf(`%[1]s is the primary, with two quorum standbys. The proxy leads to the primary
+on %[3]s, and to the standbys on %[7]s. In another terminal, try:
 
   export PGPASSFILE=%[2]s/client.pgpass
-  %[5]s 'postgresql://postgres@%[3]s/postgres?target_session_attrs=read-write'
+  %[5]s postgresql://postgres@%[3]s/postgres
+  %[5]s postgresql://postgres@%[7]s/postgres -c 'select pg_is_in_recovery()'
   %[6]s -c %[2]s/%[1]s.yml list
   %[6]s -c %[2]s/%[1]s.yml switchover --force
   curl http://%[4]s/cluster
+  curl http://%[8]s/health
   kill -9 $(head -1 %[2]s/%[1]s/postmaster.pid)   # crash %[1]s
   tail -f %[2]s/*.log
 
 Ctrl-C stops everything and deletes the data.
-`, primary.name, d.dir, strings.Join(hosts, ","), primary.apiAddr,
-		command("psql", d.BinDir), command("pgbatonctl", filepath.Dir(os.Args[0])))
+`, primary.name, d.dir, d.proxy.Primary, primary.apiAddr,
+		command("psql", d.BinDir), command("pgbatonctl", filepath.Dir(os.Args[0])), d.proxy.Replica, d.proxy.HTTP)
 }
 
 // command returns how to call a program that lies in dir, and perhaps not on PATH.

@@ -17,16 +17,14 @@ import (
 const warmUpCommits = 200
 
 func (d *demo) drill(ctx context.Context, victim *node) error {
-	config := ledger.Config{User: "postgres", Password: d.password}
-	for _, n := range d.nodes {
-		config.Servers = append(config.Servers, ledger.Server{Name: n.name, Addr: n.postgresAddr})
-	}
-	writes, err := ledger.Start(ctx, config)
+	writes, err := ledger.Start(ctx, ledger.Config{
+		User: "postgres", Password: d.password, Servers: []ledger.Server{{Name: "the proxy", Addr: d.proxy.Primary}},
+	})
 	if err != nil {
 		return err
 	}
 	defer writes.Stop()
-	d.printf("%s is the primary, with two quorum standbys. Writing to it.\n", victim.name)
+	d.printf("%s is the primary, with two quorum standbys. Writing to it through the proxy on %s.\n", victim.name, d.proxy.Primary)
 	if err := d.await(ctx, "the first commits", func(context.Context) bool { return len(writes.Acks()) >= warmUpCommits }); err != nil {
 		return err
 	}
@@ -60,7 +58,7 @@ func (d *demo) drill(ctx context.Context, victim *node) error {
 	writes.Stop()
 	missing, err := writes.Missing(ctx, last.Server)
 	if err != nil {
-		return fmt.Errorf("counting the commits on %s: %w", last.Server, err)
+		return fmt.Errorf("counting the commits on %s: %w", primary.name, err)
 	}
 	d.printf("%s is the primary, and the cluster is whole again.\n\n", primary.name)
 	d.printf("Longest time with no acknowledged commit: %s\n", writes.LongestGap(killed, last.Acked).Round(time.Millisecond))
