@@ -115,7 +115,7 @@ func (s *server) serveWatch(w http.ResponseWriter, r *http.Request) {
 			access = seen.Access // a server that is merely slow to answer keeps its rules
 		}
 		announcement := announce(p)
-		announcement.Passwordless = passwordlessFor(clientAddress(r), access, ownNetworks)
+		announcement.Passwordless = passwordlessFor(clientAddress(r), access, OwnNetworks)
 		line, _ := json.Marshal(announcement) // it holds only what JSON can
 		if bytes.Equal(line, said) {
 			line = nil

@@ -17,8 +17,8 @@ type Passwordless struct {
 
 var everywhere = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
 
-// ownNetworks returns this host's addresses, each with its network's length.
-func ownNetworks() (own []netip.Prefix, err error) {
+// OwnNetworks returns this host's addresses, each with its network's length.
+func OwnNetworks() (own []netip.Prefix, err error) {
 	addresses, err := net.InterfaceAddrs()
 	for _, address := range addresses {
 		if network, err := netip.ParsePrefix(address.String()); err == nil {

@@ -20,13 +20,19 @@ from pg_hba_file_rules r`
 
 // An accessCheck reads pg_hba.conf once for each time that the server loads it.
 type accessCheck struct {
-	loadedAt time.Time
-	access   *pgstate.Access
+	loadedAt, failedAt time.Time
+	access             *pgstate.Access
 }
+
+// accessRetry keeps an unreadable file from filling the server's log.
+const accessRetry = 10 * time.Second
 
 func (c *accessCheck) look(ctx context.Context, conn *pgx.Conn, loadedAt time.Time) *pgstate.Access {
 	if loadedAt.Equal(c.loadedAt) {
 		return c.access
+	}
+	if time.Since(c.failedAt) < accessRetry {
+		return nil
 	}
 	var (
 		access                       pgstate.Access
@@ -42,9 +48,12 @@ func (c *accessCheck) look(ctx context.Context, conn *pgx.Conn, loadedAt time.Ti
 		return nil
 	})
 	switch {
-	case err != nil && conn.IsClosed():
+	case err != nil:
+		if !conn.IsClosed() {
+			c.failedAt = time.Now()
+		}
 		return nil
-	case err != nil || anyNewer:
+	case anyNewer:
 		c.access = nil
 	case !anyBad: // Otherwise the server has kept the rules that it had.
 		c.access = &access

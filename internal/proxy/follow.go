@@ -19,6 +19,8 @@ const (
 	pollInterval = time.Second
 )
 
+var errStranger = errors.New("it is no member")
+
 // An endpoint is one address at which a member may serve REST.
 type endpoint struct {
 	address netip.AddrPort
@@ -64,7 +66,7 @@ func (t *tracker) hear(ctx context.Context, e *endpoint, a *api.Announcement, po
 		return errors.New("it does not say which member of which cluster it is")
 	}
 	if t.scope.CompareAndSwap(nil, &a.Scope); a.Scope != *t.scope.Load() {
-		return fmt.Errorf("it belongs to cluster %q, and this proxy to %q", a.Scope, *t.scope.Load())
+		return fmt.Errorf("%w: it belongs to cluster %q, and this proxy to %q", errStranger, a.Scope, *t.scope.Load())
 	}
 	t.tell(ctx, func() {
 		if !e.inTouch || e.polled != polled {
@@ -79,7 +81,7 @@ func (t *tracker) hear(ctx context.Context, e *endpoint, a *api.Announcement, po
 }
 
 func (t *tracker) lose(e *endpoint, err error) {
-	if e.problem == "" {
+	if e.problem == "" || errors.Is(err, errStranger) && e.problem != err.Error() {
 		t.log.Warn("out of touch with a member; trying again", "at", e.address, "error", err)
 	}
 	e.inTouch, e.problem = false, err.Error()

@@ -6,12 +6,20 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/pgbaton/pgbaton/api"
 )
 
 const (
 	lookupInterval = time.Second
-	lookupPatience = 5 * time.Second
+	// calmLookupInterval spares the name server while nothing is amiss.
+	calmLookupInterval = 15 * time.Second
+	lookupPatience     = 5 * time.Second
 )
+
+type resolver interface {
+	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
 
 // A name is a host name that is looked up again and again, so that no route waits for DNS.
 type name struct {
@@ -52,7 +60,7 @@ func (t *tracker) keepResolving(ctx context.Context, host string, n *name) {
 	var known []netip.Addr
 	for failing := false; ; {
 		lookup, cancel := context.WithTimeout(ctx, lookupPatience)
-		found, err := net.DefaultResolver.LookupNetIP(lookup, "ip", host)
+		found, err := t.resolver.LookupNetIP(lookup, "ip", host)
 		cancel()
 		for i := range found {
 			found[i] = found[i].Unmap()
@@ -65,8 +73,11 @@ func (t *tracker) keepResolving(ctx context.Context, host string, n *name) {
 		if err != nil && !failing && ctx.Err() == nil {
 			t.log.Warn("cannot resolve a member's name; trying again", "error", err)
 		}
-		if failing = err != nil; !sleep(ctx, lookupInterval) {
-			return
+		failing = err != nil
+		for waited := time.Duration(0); waited == 0 || waited < calmLookupInterval && !failing && t.calm.Load(); waited += lookupInterval {
+			if !sleep(ctx, lookupInterval) {
+				return
+			}
 		}
 	}
 }
@@ -79,6 +90,13 @@ func sourceFor(server netip.AddrPort) netip.Addr {
 	}
 	defer func() { _ = conn.Close() }()
 	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap().WithZone("")
+}
+
+// isOwn reports whether an address is this host's, or may be.
+func isOwn(address netip.Addr) bool {
+	own, err := api.OwnNetworks()
+	return err != nil || address.IsLoopback() || address.IsUnspecified() ||
+		slices.ContainsFunc(own, func(network netip.Prefix) bool { return network.Addr() == address })
 }
 
 func sleep(ctx context.Context, span time.Duration) bool {

@@ -27,6 +27,8 @@ type report struct {
 	server relay.Server
 	// source is the address from which the proxy reaches the server.
 	source netip.Addr
+	// beside says that the server is on the proxy's host.
+	beside bool
 	// starvedAt is since when it has received none of the WAL that it lacks; zero if it lacks none.
 	starvedAt time.Time
 }
@@ -121,7 +123,7 @@ func (v verdict) location() wal.LSN {
 // trust is what the member's server grants to the proxy's address.
 func (r *report) trust() (trust relay.Trust) {
 	if r.Passwordless == nil || !r.source.IsValid() {
-		return relay.Trust{Unknown: !r.source.IsValid() || r.source.IsLoopback() || r.source == r.server.Address.Addr()}
+		return relay.Trust{Unknown: r.beside || !r.source.IsValid()}
 	}
 	for _, network := range r.Passwordless.Trust {
 		if network.Contains(r.source) {

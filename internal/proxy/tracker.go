@@ -24,13 +24,16 @@ const maxEndpoints = 128
 
 // A tracker finds the members, listens to them all, and keeps the relay's routes up to date.
 type tracker struct {
-	options *Options
-	log     hclog.Logger
-	relay   *relay.Relay
-	inbox   chan func()
+	options  *Options
+	log      hclog.Logger
+	relay    *relay.Relay
+	inbox    chan func()
+	resolver resolver
 	// scope is the one configured, or else the first heard.
 	scope  atomic.Pointer[string]
 	health atomic.Pointer[Health]
+	// calm says that every member answers where it is expected.
+	calm atomic.Bool
 
 	// These belong to the loop. Members' URLs come from the options, from etcd and from each other.
 	stored, told []string
@@ -41,7 +44,7 @@ type tracker struct {
 
 func newTracker(options *Options, to *relay.Relay) *tracker {
 	t := &tracker{
-		options: options, log: options.Log, relay: to, inbox: make(chan func(), 64),
+		options: options, log: options.Log, relay: to, inbox: make(chan func(), 64), resolver: net.DefaultResolver,
 		endpoints: map[netip.AddrPort]*endpoint{}, names: map[string]*name{},
 	}
 	if options.Scope != "" {
@@ -126,8 +129,8 @@ func parseMember(text string) (*url.URL, uint16, error) {
 	return nil, 0, errBadMember
 }
 
-// locate finds where a member's server is. Of several addresses it keeps the one
-// that it has, or else prefers the one at which the member answers.
+// locate finds where a member's server is. Of several addresses it takes the
+// first, unless the primary's sessions use another.
 func (t *tracker) locate(ctx context.Context, e *endpoint) {
 	host, portText, _ := net.SplitHostPort(e.Address) // what is wrong has no port
 	port, err := strconv.ParseUint(portText, 10, 16)
@@ -139,16 +142,13 @@ func (t *tracker) locate(ctx context.Context, e *endpoint) {
 	if host == e.url.Load().Hostname() && !slices.Contains(addresses, e.address.Addr()) {
 		addresses = []netip.Addr{e.address.Addr()} // it answers there, whatever DNS has come to say
 	}
-	chosen := slices.Index(addresses, e.server.Address.Addr())
-	if chosen < 0 {
-		chosen = max(0, slices.Index(addresses, e.address.Addr()))
-	}
+	chosen := max(0, slices.Index(addresses, t.relay.Routes().Leader.Address.Addr()))
 	var server relay.Server
 	if len(addresses) > 0 {
 		server = relay.Server{Name: e.Name, Address: netip.AddrPortFrom(addresses[chosen], uint16(port))}
 	}
 	if server != e.server || !e.source.IsValid() {
-		e.server, e.source = server, sourceFor(server.Address)
+		e.server, e.source, e.beside = server, sourceFor(server.Address), isOwn(server.Address.Addr())
 	}
 }
 
@@ -172,6 +172,7 @@ func (t *tracker) reroute(ctx context.Context) {
 		t.log.Info(text)
 	}
 	t.health.Store(t.describeHealth(routes))
+	t.calm.Store(routes.Open && len(reports) == len(t.endpoints) && !slices.ContainsFunc(reports, func(r report) bool { return !r.usable() }))
 }
 
 func describe(routes *relay.Routes) string {

@@ -14,6 +14,9 @@ const (
 	shunTime = time.Second
 	// lostPatience is how long a server whose member is out of touch may leave data unacknowledged.
 	lostPatience = 10 * time.Second
+	// A member that has not told its pg_hba.conf after maxDoubts waits is not about to.
+	doubtWait = 250 * time.Millisecond
+	maxDoubts = 12
 )
 
 // A load is what the relay has learnt of a server by using it.
@@ -44,8 +47,11 @@ func (r *Relay) place(s *session) {
 	switch trust := r.routes.Trust[server]; {
 	case server != Server{} && r.admits(server, s):
 		r.connect(s, server)
-	case server == Server{} || trust.Unknown:
+	case server == Server{}:
 		r.hold(s, r.options.Hold) // new routes end the wait
+	case trust.Unknown && s.doubts < maxDoubts:
+		s.doubts++
+		r.hold(s, doubtWait)
 	default:
 		r.refuseTrusted(s, server)
 	}

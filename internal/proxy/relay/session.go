@@ -68,8 +68,8 @@ type attempt struct {
 	length, sent int
 	negotiations int
 	// due ends the phase, and giveUpAt the search for a server.
-	due, giveUpAt     time.Time
-	failures, hangUps int
+	due, giveUpAt             time.Time
+	failures, hangUps, doubts int
 	// refusal is the error that awaits the client's startup packet.
 	refusal []byte
 }

@@ -1,0 +1,317 @@
+package relay
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+const patience = 30 * time.Second
+
+func packet(code uint32, body string) []byte {
+	return append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(8+len(body))), code), body...)
+}
+
+var hello = packet(3<<16, "user\x00me\x00\x00")
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited in vain until %s", what)
+		}
+	}
+}
+
+// A peer is a client's or a server's socket, driven by the test.
+type peer struct {
+	*net.TCPConn
+	t *testing.T
+}
+
+func newPeer(t *testing.T, conn net.Conn, err error) peer {
+	t.Helper()
+	must(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	return peer{conn.(*net.TCPConn), t}
+}
+
+func (p peer) say(data []byte) peer {
+	p.t.Helper()
+	_, err := p.Write(data)
+	must(p.t, err)
+	return p
+}
+
+func (p peer) expect(want []byte) peer {
+	p.t.Helper()
+	got := make([]byte, len(want))
+	if _, err := io.ReadFull(p, got); err != nil || !bytes.Equal(got, want) {
+		p.t.Fatalf("read %.80q (%v), not %.80q", got, err, want)
+	}
+	return p
+}
+
+// rest returns what comes until the other side hangs up.
+func (p peer) rest() string {
+	p.t.Helper()
+	data, err := io.ReadAll(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		p.t.Fatalf("the connection stays open, after %q", data)
+	}
+	return string(data)
+}
+
+func (p peer) endsWith(text string) {
+	p.t.Helper()
+	if got := p.rest(); !strings.Contains(got, text) || text == "" && got != "" {
+		p.t.Fatalf("the last words are %q, not %q", got, text)
+	}
+}
+
+type fakeServer struct {
+	Server
+	*net.TCPListener
+	t *testing.T
+}
+
+func newServer(t *testing.T, name string) fakeServer {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	must(t, listener.SetDeadline(time.Now().Add(patience)))
+	return fakeServer{Server{name, listener.Addr().(*net.TCPAddr).AddrPort()}, listener, t}
+}
+
+func (s fakeServer) next() peer {
+	s.t.Helper()
+	conn, err := s.Accept()
+	return newPeer(s.t, conn, err)
+}
+
+func (s fakeServer) leads() *Routes { return &Routes{Leader: s.Server, Open: true} }
+
+type fixture struct {
+	*Relay
+	t    *testing.T
+	done chan struct{}
+}
+
+func start(t *testing.T, options Options, routes *Routes) fixture {
+	t.Parallel()
+	options.Listen, options.Log = [2]string{"127.0.0.1:0", "127.0.0.1:0"}, hclog.NewNullLogger()
+	if options.Hold == 0 {
+		options.Hold = patience
+	}
+	r, err := Listen(options)
+	must(t, err)
+	f := fixture{r, t, make(chan struct{})}
+	r.Route(routes)
+	go func() { defer close(f.done); r.Run() }()
+	t.Cleanup(func() { r.Drain(0); <-f.done })
+	return f
+}
+
+func (f fixture) client(port Port) peer {
+	conn, err := net.Dial("tcp", f.Bound[port].String())
+	return newPeer(f.t, conn, err)
+}
+
+// open returns both ends of a session that is relayed.
+func (f fixture) open(port Port, to fakeServer) (client, server peer) {
+	f.t.Helper()
+	client = f.client(port).say(hello)
+	server = to.next().expect(hello).say([]byte("R"))
+	return client.expect([]byte("R")), server
+}
+
+func TestBulkPassesBothWaysAndOutlivesAHalfClose(t *testing.T) {
+	a := newServer(t, "a")
+	f := start(t, Options{}, a.leads())
+	client, server := f.open(Primary, a)
+	bulk := make([]byte, 48<<20)
+	_, _ = rand.Read(bulk)
+	go func() { _, _ = client.Write(bulk); _ = client.CloseWrite() }()
+
+	// While the server reads nothing, the relay stops reading too, and serves others.
+	eventually(t, "the flow stalls", func() bool {
+		before := f.Stats.FromClients[Primary].Load()
+		time.Sleep(50 * time.Millisecond)
+		return before > bufferBytes && before == f.Stats.FromClients[Primary].Load()
+	})
+	if taken := f.Stats.FromClients[Primary].Load(); taken >= int64(len(bulk)) {
+		t.Fatalf("the relay has buffered all %d bytes", taken)
+	}
+	other, _ := f.open(Primary, a)
+	must(t, other.SetLinger(0))
+	must(t, other.Close())
+
+	server.expect(bulk).endsWith("")
+	go func() { _, _ = server.Write(bulk); _ = server.Close() }()
+	client.expect(bulk).endsWith("")
+	eventually(t, "no session is left", func() bool { return f.Stats.Open[Primary].Load() == 0 })
+}
+
+func TestAConnectionIsHeldThroughEveryStageOfAHandover(t *testing.T) {
+	a, b := newServer(t, "a"), newServer(t, "b")
+	f := start(t, Options{}, &Routes{})
+	query := []byte("Q, sent before any answer")
+	client := f.client(Primary).say(packet(sslCode, ""))
+	eventually(t, "it is held", func() bool { return f.Stats.Held[Primary].Load() == 1 })
+
+	f.Route(a.leads())
+	first := a.next().expect(packet(sslCode, "")).say([]byte("N"))
+	client.expect([]byte("N")).say(append(bytes.Clone(hello), query...))
+	first.expect(hello).say(fatal(cannotConnectNow, "the database system is shutting down", "")).endsWith("")
+	must(t, a.next().expect(hello).Close())
+	silent := a.next().expect(hello)
+
+	f.Route(b.leads())
+	silent.endsWith("")
+	b.next().expect(hello).say([]byte("R")).expect(query)
+	client.expect([]byte("R"))
+}
+
+func TestOnlyADeposedPrimaryLosesItsSessions(t *testing.T) {
+	a, b := newServer(t, "a"), newServer(t, "b")
+	f := start(t, Options{}, &Routes{Leader: a.Server, Open: true, Replicas: []Server{b.Server}})
+	writer, primary := f.open(Primary, a)
+	reader, standby := f.open(Replica, b)
+
+	f.Route(&Routes{Leader: a.Server})
+	f.client(Primary).say(hello)
+	eventually(t, "a new connection is held", func() bool { return f.Stats.Held[Primary].Load() == 1 })
+	writer.say([]byte("Q"))
+	primary.expect([]byte("Q"))
+
+	f.Route(b.leads())
+	writer.endsWith("")
+	reader.say([]byte("Q"))
+	standby.expect([]byte("Q"))
+}
+
+func TestADeadStandbyIsPassedOver(t *testing.T) {
+	a, b := newServer(t, "a"), newServer(t, "b")
+	f := start(t, Options{}, &Routes{Leader: a.Server, Open: true, Replicas: []Server{b.Server}})
+	first := f.client(Replica).say(hello)
+	b.next().expect(hello).say(fatal(cannotConnectNow, "the database system is starting up", ""))
+	a.next().expect(hello).say([]byte("R"))
+	first.expect([]byte("R"))
+}
+
+func TestRefusalsAreErrorsOfPostgreSQL(t *testing.T) {
+	a := newServer(t, "a")
+	f := start(t, Options{Hold: time.Millisecond}, &Routes{})
+	f.client(Primary).say(hello).endsWith(cannotConnectNow)
+	f.client(Replica).say(packet(gssCode, "")).expect([]byte("N")).say(packet(sslCode, "")).expect([]byte("N")).say(hello).endsWith(cannotConnectNow)
+	f.client(Primary).say([]byte("GET / HTTP/1.0\r\n\r\n")).endsWith(protocolViolation)
+	f.client(Primary).say([]byte{0, 0, 0, 7}).endsWith(protocolViolation)
+	f.client(Primary).say(bytes.Repeat(packet(sslCode, ""), 3)).endsWith(protocolViolation)
+
+	routes := a.leads()
+	routes.Trust = map[Server]Trust{a.Server: {Ident: true}}
+	f.Route(routes)
+	eventually(t, "the client is told of the rule", func() bool {
+		return strings.Contains(f.client(Primary).say(hello).rest(), "pg_hba.conf on a")
+	})
+	eventually(t, "no session is left", func() bool { return f.Stats.Open[Primary].Load()+f.Stats.Held[Primary].Load() == 0 })
+}
+
+func TestAGreetingThatServersHangUpOnIsGivenUp(t *testing.T) {
+	a := newServer(t, "a")
+	client := start(t, Options{}, a.leads()).client(Primary)
+	for _, b := range hello {
+		client.say([]byte{b})
+	}
+	for range maxHangUps {
+		must(t, a.next().expect(hello).Close())
+	}
+	client.endsWith("")
+}
+
+func TestACancelGetsPastTheLimitAndSilentClients(t *testing.T) {
+	a, b := newServer(t, "a"), newServer(t, "b")
+	f := start(t, Options{MaxConnections: 1}, &Routes{Leader: a.Server, Open: true, Heard: []Server{a.Server, b.Server}})
+	f.open(Primary, a)
+	f.client(Primary).say(hello).endsWith(tooManyConnections)
+	oldest := f.client(Primary).say(hello[:1])
+	eventually(t, "it is accepted", func() bool { return f.Stats.Accepted[Primary].Load() == 3 })
+	for range maxStrangers {
+		f.client(Primary).say(hello[:1])
+	}
+	oldest.endsWith("")
+
+	request := packet(cancelCode, "pid and a key as long as protocol 3.2's")
+	client := f.client(Replica).say(packet(sslCode, "")).expect([]byte("N")).say(request)
+	must(t, a.next().expect(request).Close())
+	must(t, b.next().expect(request).Close())
+	client.endsWith("")
+}
+
+func TestEncryptedSessionsOfOneClientShareAStandby(t *testing.T) {
+	for name, apart := range map[string]bool{"by default": false, "but not with NoAffinity": true} {
+		t.Run(name, func(t *testing.T) {
+			a, b := newServer(t, "a"), newServer(t, "b")
+			f := start(t, Options{NoAffinity: apart}, &Routes{Replicas: []Server{b.Server, a.Server}})
+			for _, server := range []fakeServer{a, map[bool]fakeServer{false: a, true: b}[apart]} {
+				client := f.client(Replica).say(packet(sslCode, ""))
+				server.next().expect(packet(sslCode, "")).say([]byte("S"))
+				client.expect([]byte("S"))
+			}
+		})
+	}
+}
+
+func TestDrainingIsBounded(t *testing.T) {
+	a := newServer(t, "a")
+	f := start(t, Options{}, a.leads())
+	client, _ := f.open(Primary, a)
+	f.Drain(50 * time.Millisecond)
+	client.endsWith("")
+	<-f.done
+}
+
+func TestTrustFavoursOnlyThoseWhoWouldGain(t *testing.T) {
+	subnet := Trust{Networks: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}}
+	for _, c := range []struct {
+		trust       Trust
+		client      string
+		local, want bool
+	}{
+		{Trust{}, "10.9.9.9", false, false},
+		{subnet, "10.0.0.7", false, false},
+		{subnet, "10.9.9.9", false, true},
+		{subnet, "127.0.0.1", true, false},
+		{Trust{Unknown: true}, "10.9.9.9", false, true},
+		{Trust{Unknown: true}, "127.0.0.1", true, false},
+		{Trust{Ident: true}, "127.0.0.1", true, true},
+	} {
+		if got := c.trust.favours(netip.MustParseAddr(c.client), func() bool { return c.local }); got != c.want {
+			t.Errorf("%+v favours %s: %v", c.trust, c.client, got)
+		}
+	}
+}
+
+func TestALimitBeyondTheOpenFilesIsRefused(t *testing.T) {
+	if _, err := connectionLimit(1 << 30); err == nil || !strings.Contains(err.Error(), "ulimit -n") {
+		t.Errorf("the error is %v", err)
+	}
+}
