@@ -164,6 +164,7 @@ func (r *Relay) Run() {
 	if runtime.GOMAXPROCS(0) < 2 {
 		runtime.GOMAXPROCS(2) // a busy loop keeps one to itself
 	}
+	r.takeOrders()
 	events := make([]unix.EpollEvent, 256)
 	for n := 0; ; {
 		timed := r.opening.Len() > 0 || r.resting || r.listeners == nil
