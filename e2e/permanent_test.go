@@ -181,6 +181,8 @@ func TestPatroniSharesPermanentSlotsWithPgbaton(t *testing.T) {
 	s.patchConfig(theirs, `{"slots": {`+declareCDC+`}}`)
 	s.becomes(theirs, slotColumn("cdc", "confirmed_flush_lsn IS NOT NULL"), "t")
 	c := &consumer{s: s}
+	s.logs(ours, declared, "this is the last voter")
+	s.ctl("restart", lab.Scope, ours.Name, "--force")
 	c.awaitReady(theirs, declared, ours)
 	s.whole()
 

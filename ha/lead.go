@@ -330,9 +330,14 @@ func (n *Node) someoneDetached() bool {
 func (n *Node) belongs(p *peer) bool {
 	if _, present := n.store.view.Member(p.Name); present {
 		p.presentAt = n.now
+	} else if record := n.memory.Record; record != nil && !names(record.Members, p.Name) && p.recent(n) == nil && !n.listsAsVoter(p) {
+		return false // once forgotten, it does not come back with a longer member_slots_ttl
 	}
-	return n.now.Sub(p.presentAt) <= max(n.store.settings.MemberSlotsTTL, n.timeout()) ||
-		n.lead != nil && (n.lead.list.Lists(p.Name) || n.lead.record.Quorum.Lists(p.Name))
+	return n.now.Sub(p.presentAt) <= max(n.store.settings.MemberSlotsTTL, n.timeout()) || n.listsAsVoter(p)
+}
+
+func (n *Node) listsAsVoter(p *peer) bool {
+	return n.lead != nil && (n.lead.list.Lists(p.Name) || n.lead.record.Quorum.Lists(p.Name))
 }
 
 func (n *Node) members() []cluster.Address {

@@ -151,7 +151,7 @@ func (p *slotKeeping) survey(ctx context.Context, s *api.Snapshot) (slots.Outcom
 	}
 	situation := slotSituation(s, &p.config, p.local.Tags, a.server.SyncsSlots())
 	situation.Current = p.status.isCurrent(s)
-	originals := originalsIn(s, p.config.Slots, situation.Current)
+	originals := originalsIn(s, p.config.Slots, situation.Current, p.keeper.Knows)
 	if err := p.keeper.Note(originals); err != nil {
 		return slots.Outcome{}, err
 	}

@@ -24,6 +24,8 @@ func slotSituation(s *api.Snapshot, c *config.PostgreSQL, tags cluster.Tags, can
 		Leads:        leads, Paused: view.Settings.Paused, Self: pgstate.SlotName(s.Member.Name),
 		Branch: status.History.Find(s.Member.Timeline), Syncs: canSync && !view.RunsPatroni(view.Leader),
 	}
+	// A standby's history is that of its last inspection, and may lack the timeline.
+	situation.Branch.Timeline = s.Member.Timeline
 	for _, member := range view.Record.Members {
 		if view.Settings.UseSlots && member.Name != s.Member.Name {
 			situation.Members = append(situation.Members, pgstate.SlotName(member.Name))
@@ -49,7 +51,7 @@ func slotSituation(s *api.Snapshot, c *config.PostgreSQL, tags cluster.Tags, can
 
 // originalsIn returns what another leader has said of its logical slots, or nil.
 // Patroni's are the declared ones, and move copies only if its word is current.
-func originalsIn(s *api.Snapshot, declared []config.Slot, current bool) *cluster.SlotReport {
+func originalsIn(s *api.Snapshot, declared []config.Slot, current bool, existed func(string) bool) *cluster.SlotReport {
 	leader, live := s.View.Member(s.View.Leader)
 	switch report := leader.SlotReport(); {
 	case s.View.Settings.Remote.On && s.View.Record.Kind == cluster.StandbyCluster:
@@ -63,7 +65,7 @@ func originalsIn(s *api.Snapshot, declared []config.Slot, current bool) *cluster
 	}
 	report := &cluster.SlotReport{}
 	for _, slot := range declared {
-		if position := s.Stored.Slots[slot.Name]; slot.Type == "logical" {
+		if position := s.Stored.Slots[slot.Name]; slot.Type == "logical" && (position != 0 || existed(slot.Name)) {
 			status := cluster.SlotStatus{Name: slot.Name, Database: slot.Database, Plugin: slot.Plugin, State: cluster.SlotLost}
 			if position != 0 {
 				status.State = cluster.SlotReady

@@ -50,6 +50,9 @@ func (k *Keeper) Note(originals *cluster.SlotReport) error {
 // Keeps reports whether the cluster is known to have logical slots.
 func (k *Keeper) Keeps() bool { return k.recall() == nil && len(k.register) > 0 }
 
+// Knows reports whether a logical slot is known to have existed.
+func (k *Keeper) Knows(name string) bool { return k.recall() == nil && k.register[name].Kind.logical() }
+
 func (k *Keeper) enter(next register) error {
 	if maps.Equal(next, k.register) {
 		return nil

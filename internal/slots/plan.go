@@ -148,6 +148,8 @@ func planKept(n node, name string, want pgstate.Slot) []step {
 		return nil
 	case s.lost || s.restart == 0:
 		return replaced(reservesNone)
+	case expendable && n.holdsBackVacuum(s, want) && n.standby && s.xminAge < harmfulXminAge:
+		return replaced("") // every former primary's has one, and no WAL goes with it
 	case expendable && n.holdsBackVacuum(s, want):
 		return replaced(holdsVacuum)
 	case n.segment(target) > n.segment(s.restart):
