@@ -202,7 +202,7 @@ func TestPoolsWaitForAVirtualIPButNotForALongTransaction(t *testing.T) {
 	s.same("the primary", s.end(), primary)
 }
 
-func TestPoolsOfHAProxyRideOutAnAgentsRestart(t *testing.T) {
+func TestPoolsOfHAProxyRideOutRestarts(t *testing.T) {
 	s, primary := begin(t, lab.Options{Nodes: 1})
 	_, err := s.StartShippedHAProxy()
 	s.must(err)
@@ -217,6 +217,23 @@ func TestPoolsOfHAProxyRideOutAnAgentsRestart(t *testing.T) {
 		s.must(primary.StartAgent())
 		s.whole()
 		return errors.Join(connecting, session.Exec(s.ctx, "SELECT 1").Close())
+	})
+
+	// With no primary, a new connection waits for one.
+	s.eventually(func() error {
+		s.stop(primary, syscall.SIGTERM)
+		time.Sleep(2 * time.Second) // until HAProxy has given the node up
+		held := make(chan error, 1)
+		go func() {
+			conn, err := s.Login(s.ctx, lab.HAProxyPrimary, "postgres")
+			if err == nil {
+				err = conn.Close(s.ctx)
+			}
+			held <- err
+		}()
+		s.must(primary.StartAgent())
+		s.whole()
+		return <-held
 	})
 	s.end()
 }
