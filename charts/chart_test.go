@@ -174,7 +174,7 @@ func (r release) load(t *testing.T, podIP string) (*config.Local, *config.Dynami
 	return local, dynamic
 }
 
-// ownSecrets spares Helm the making of keys.
+// ownSecrets names the Secrets that the chart would otherwise generate.
 const ownSecrets = "auth: {existingSecret: passwords}\netcd: {existingSecret: certificates}\n"
 
 func TestTheAgentReadsItsConfiguration(t *testing.T) {

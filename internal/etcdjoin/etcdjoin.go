@@ -57,7 +57,7 @@ type Options struct {
 	Say func(string)
 }
 
-const retryPause = 250 * time.Millisecond
+const retryPause = 500 * time.Millisecond
 
 // Prepare returns once etcd may be started on the volume.
 func Prepare(ctx context.Context, o Options) error {

@@ -7,8 +7,8 @@
 {{- $data := (lookup "v1" "Secret" $root.Release.Namespace $name).data -}}
 {{- if not $data -}}
 {{- $days := 36500 -}}
-{{- $authority := genCA (print $name "-ca") $days -}}
-{{- $pair := genSignedCert $name (list "127.0.0.1" "::1") (append (last .) "localhost") $days $authority -}}
+{{- $authority := genCAWithKey (print $name "-ca") $days (genPrivateKey "ecdsa") -}}
+{{- $pair := genSignedCertWithKey $name (list "127.0.0.1" "::1") (append (last .) "localhost") $days $authority (genPrivateKey "ecdsa") -}}
 {{- $data = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $pair.Cert) "tls.key" (b64enc $pair.Key) -}}
 {{- end -}}
 apiVersion: v1
