@@ -220,14 +220,9 @@ func (r *release) forgetRemoved(ctx context.Context, settings []byte) (err error
 	if err := r.storeSettings(ctx, hurried); err != nil {
 		return err
 	}
-	lastSeen := time.Now()
 	return r.await(ctx, "the removed members to be forgotten", longWait, func() error {
 		if removed := r.removed(); len(removed) > 0 {
-			lastSeen = time.Now()
 			return notYet("the leader still counts %s", strings.Join(removed, ", "))
-		}
-		if time.Since(lastSeen) <= r.View.Settings.TTL {
-			return notYet("agents remember them for ttl, and would count them again")
 		}
 		return nil
 	})
