@@ -97,12 +97,12 @@ func newServer(t *testing.T, name string) fakeServer {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
-	must(t, listener.SetDeadline(time.Now().Add(patience)))
 	return fakeServer{Server{name, listener.Addr().(*net.TCPAddr).AddrPort()}, listener, t}
 }
 
 func (s fakeServer) next() peer {
 	s.t.Helper()
+	must(s.t, s.SetDeadline(time.Now().Add(patience)))
 	conn, err := s.Accept()
 	return newPeer(s.t, conn, err)
 }
