@@ -16,6 +16,8 @@ type LogicalSeen struct {
 	Keeps bool
 	// Copying says that it may have to restart for a copy, which the last voter must not.
 	Copying bool
+	// SyncsFrom is the leader with whose slots PostgreSQL may synchronise them.
+	SyncsFrom string
 }
 
 func (e LogicalSeen) applyTo(n *Node) { n.logical = e }
@@ -33,8 +35,8 @@ func (n *Node) copiesSlots() bool {
 // syncsSlots reports whether PostgreSQL can keep the copies, which it does only straight from a primary.
 func (n *Node) syncsSlots(from pgstate.Upstream) bool {
 	record := n.memory.Record
-	return n.logical.Keeps && from.Slot != "" && from.Name == record.Leader.Name && n.opts.Tags.ReplicateFrom == "" &&
-		(record.Kind == cluster.Native || record.Kind == cluster.Mixed)
+	return n.logical.Keeps && from.Slot != "" && from.Name == record.Leader.Name && from.Name == n.logical.SyncsFrom &&
+		n.opts.Tags.ReplicateFrom == "" && (record.Kind == cluster.Native || record.Kind == cluster.Mixed)
 }
 
 func (n *Node) slotsOn(name string) *cluster.SlotReport {
@@ -59,9 +61,9 @@ func (n *Node) slotsAtRisk(heir *peer) error {
 // consumersMayBeAhead reports whether a logical slot's consumer may have WAL that this candidate lacks.
 func (n *Node) consumersMayBeAhead(t takeover) bool {
 	last := n.memory.Record
-	if last == nil || last.Leader == n.self() || t.Planned || !n.logical.Keeps {
+	if last == nil || last.Leader == n.self() || t.Planned && last.Release != nil || !n.logical.Keeps {
 		return false
 	}
-	heldBack := n.server.seen.Version >= pgstate.SlotSyncVersion && last.Quorum.Acks > 0 && last.Kind != cluster.UnderPatroni
+	heldBack := n.server.seen.Version >= pgstate.SlotSyncVersion && last.Quorum.Acks > 0 && last.Kind != cluster.UnderPatroni && !n.forced()
 	return !heldBack
 }

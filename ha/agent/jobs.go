@@ -86,6 +86,9 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 	case ha.Bootstrap:
 		err = a.bootstrap(ctx)
 	case ha.Start:
+		if err := slots.Evict(a.server); err != nil {
+			a.log.Warn("cannot remove the copy of a logical slot", "error", err)
+		}
 		err = a.server.Start(ctx, job.Setup, job.AsPrimary)
 		a.archiveIfFollowing(job.Setup)
 	case ha.Configure:

@@ -39,10 +39,11 @@ type slotKeeping struct {
 	local   *config.Local
 	dynamic *config.Dynamic
 
-	status   statusWatch
-	stream   stream
-	told     ha.LogicalSeen
-	restarts map[string]restartTally
+	status    statusWatch
+	stream    stream
+	told      ha.LogicalSeen
+	syncsFrom string
+	restarts  map[string]restartTally
 	// wanted are the slots that have waited for a restart since wantedAt.
 	wanted   []string
 	wantedAt time.Time
@@ -187,6 +188,11 @@ func (p *slotKeeping) survey(ctx context.Context, s *api.Snapshot) (slots.Outcom
 	if situation.Leads {
 		a.slotPositions.Store(&outcome.Positions)
 	}
+	if p.syncsFrom = ""; outcome.MaySync {
+		p.syncsFrom = s.View.Leader
+	} else if situation.Originals == nil && p.told.SyncsFrom == s.View.Leader {
+		p.syncsFrom = s.View.Leader // a moment without its word changes nothing
+	}
 	p.awaitsRestart.Store(len(outcome.NeedRestart()) > 0)
 	p.tell(outcome.Report, keeps(), p.told.Copying && mayCopy && (situation.Originals == nil || p.awaitsRestart.Load()))
 	return outcome, err
@@ -196,7 +202,7 @@ func (p *slotKeeping) tell(report *cluster.SlotReport, keeps, copying bool) {
 	if report != nil && !report.Originals && len(report.Slots) == 0 {
 		report = nil
 	}
-	seen := ha.LogicalSeen{Report: report, Keeps: keeps, Copying: copying}
+	seen := ha.LogicalSeen{Report: report, Keeps: keeps, Copying: copying, SyncsFrom: p.syncsFrom}
 	if !reflect.DeepEqual(seen, p.told) {
 		p.told = seen
 		p.agent.logicalSlots.Store(report)

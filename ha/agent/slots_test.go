@@ -58,7 +58,14 @@ func TestWhenAStandbyMayRestartForSlots(t *testing.T) {
 		"on a former timeline": {func(v *cluster.View) { v.Members[0].Timeline = 3 }, false},
 		"the synchronous standby, with a spare": {func(v *cluster.View) {
 			v.Record.Mode, v.Record.Quorum.Voters = cluster.SyncOn, v.Record.Quorum.Voters[:1]
+			v.Members[1].ReplicationState, v.Members[1].Agent = "streaming", &cluster.AgentStatus{
+				Lag: &cluster.Lag{}, Slots: &cluster.SlotReport{Slots: []cluster.SlotStatus{{State: cluster.SlotReady}}},
+			}
 		}, true},
+		"and one that has yet to restart": {func(v *cluster.View) {
+			v.Record.Mode, v.Record.Quorum.Voters = cluster.SyncOn, v.Record.Quorum.Voters[:1]
+			v.Members[1].ReplicationState, v.Members[1].Agent = "streaming", &cluster.AgentStatus{Lag: &cluster.Lag{}}
+		}, false},
 	} {
 		s := streamingStandby(500)
 		c.change(s.View)

@@ -63,7 +63,7 @@ func originalsIn(s *api.Snapshot, declared []config.Slot, current bool, existed 
 	case leader.Agent != nil:
 		return nil
 	}
-	report := &cluster.SlotReport{}
+	report := &cluster.SlotReport{Timeline: leader.Timeline}
 	for _, slot := range declared {
 		if position := s.Stored.Slots[slot.Name]; slot.Type == "logical" && (position != 0 || existed(slot.Name)) {
 			status := cluster.SlotStatus{Name: slot.Name, Database: slot.Database, Plugin: slot.Plugin, State: cluster.SlotLost}
@@ -136,10 +136,13 @@ func mayRestartForSlots(s *api.Snapshot) error {
 	view := s.View
 	busy := func(m cluster.Member) bool { return m.Name != s.Member.Name && m.State == cluster.StateRestarting }
 	couldVote := func(m cluster.Member) bool {
+		// A spare takes the place of a voter that leaves, once it is level and has no restart of its own ahead.
 		tags := cluster.ReadTags(m.Tags)
+		spare := view.Record.Mode == cluster.SyncOn && tags.SyncPriority > 0 && tags.ReplicateFrom == "" &&
+			m.SlotReport().Ready() > s.Member.SlotReport().Ready() && m.Agent.Lag != nil && m.Agent.Lag.Seconds < 1
 		return m.Name != s.Member.Name && m.Name != view.Leader && m.State == cluster.StateRunning &&
 			(m.ReplicationState == "streaming" || m.Agent == nil) &&
-			(view.Record.Quorum.Lists(m.Name) || view.Record.Mode == cluster.SyncOn && tags.SyncPriority > 0 && tags.ReplicateFrom == "")
+			(view.Record.Quorum.Lists(m.Name) || spare)
 	}
 	switch handover := view.Handover; {
 	case view.Record == nil || view.Settings.Paused || followedLeader(s) == nil || slices.ContainsFunc(view.Members, busy),

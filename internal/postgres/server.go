@@ -118,6 +118,9 @@ func forSetup(whole *config.PostgreSQL, setup pgstate.Setup) *config.PostgreSQL 
 	return &c
 }
 
+// Database is the one that the agent connects to.
+func (s *Server) Database() string { return s.config.Load().Database }
+
 // Dir returns the data directory.
 func (s *Server) Dir() *datadir.Dir { return s.dir }
 

@@ -15,6 +15,9 @@ const (
 	copyBroken   = "this copy lacks WAL or catalog rows that it needs"
 	copyObstacle = "a slot of this name was made on this standby; drop it"
 	copyOrphaned = "the primary lacks the slot; switch over to this member to use it, or drop it"
+	copyEvicted  = "this copy is no longer wanted, and goes when this member is restarted"
+	neverHeardOf = "an earlier primary had it, and this one does not; unless it was dropped, its consumer must be resynchronised"
+	syncHeldBack = "synchronisation would drop the only copy of a slot that the primary has lost; see to that slot first"
 )
 
 // A logicalPlan is what to do about the logical slots, and what to say and remember of them.
@@ -53,30 +56,31 @@ func planCopies(n node, c Situation, known register, e evidence) (p logicalPlan)
 		s, exists := n.slots[name]
 		declared, _ := c.declares(name)
 		r.Held = exists && (r.Held || s.synced || declared.logical() && declared == s.kind) || r.Staged
-		p.next[name] = r
+		if c.Originals != nil && listed.Name == "" {
+			// Absent on a later timeline, it may instead be a slot that the new primary never heard of.
+			r.Dropped = r.Dropped || r.ListedOn == c.Originals.Timeline || c.Exempt != "" && !r.Owned
+			if !r.Held {
+				delete(p.next, name)
+				if !r.Dropped {
+					p.steps = append(p.steps, step{verb: warn, slot: name, warning: neverHeardOf})
+				}
+				continue
+			}
+		}
 
 		var steps []step
 		var problem string
-		switch {
+		switch harm := n.harmOf(s); {
+		case r.Dropped && s.synced && c.Syncs && c.Exempt == "":
+			// PostgreSQL drops it.
+		case r.Dropped:
+			steps = c.discard(name, s, "")
 		case c.Originals == nil:
-			problem = e.unreadiness(name, r, s)
-		case listed.Name == "" && !r.Held:
-			delete(p.next, name)
-			if r.OwnedOn != 0 {
-				p.steps = append(p.steps, step{verb: warn, slot: name, warning: "this node had it as the primary, and the new one does not"})
-			}
-			continue
-		case listed.Name == "" && r.OwnedOn == 0:
-			// A user has dropped the original. PostgreSQL drops the copies that it still synchronises.
-			if !s.synced || !c.Syncs || c.Exempt != "" {
-				p.steps = append(p.steps, c.discard(name, s, "")...)
-			}
-			continue
+			problem = cmp.Or(r.Flaw, e.unreadiness(name, r, s))
+		case listed.State == cluster.SlotLost && !r.Held:
+			problem = originalGone
 		case listed.Name == "" || listed.State == cluster.SlotLost:
-			if problem = originalGone; r.Held {
-				problem = copyOrphaned
-			}
-			if harm := n.harmOf(s); harm != "" && r.Held {
+			if problem = copyOrphaned; harm != "" {
 				steps = c.discard(name, s, "the primary has no such slot, and "+harm)
 			}
 		case c.Exempt != "":
@@ -88,11 +92,33 @@ func planCopies(n node, c Situation, known register, e evidence) (p logicalPlan)
 		default:
 			original := e.original(listed)
 			r.TwoPhase = original.twoPhase
-			steps, problem = planCopy(n, c, name, original), cmp.Or(listed.Problem, e.unreadiness(name, r, s))
+			steps, problem = planCopy(n, c, name, original), cmp.Or(r.Flaw, e.unreadiness(name, r, s))
 		}
-		p.steps, p.statuses = append(p.steps, steps...), append(p.statuses, r.status(name, s, problem))
+		if r.Evicted = len(steps) > 0 && steps[0].verb == evict; r.Evicted {
+			problem = copyEvicted
+		}
+		status := r.status(name, s, problem)
+		if r.Inherited = ""; r.Held && !r.Owned {
+			r.Inherited = status.State
+		}
+		if !r.Dropped || r.Evicted {
+			p.statuses = append(p.statuses, status)
+		}
+		p.next[name], p.steps = r, append(p.steps, steps...)
 	}
 	return p
+}
+
+// sparesOrphan reports whether a standby has a synchronised copy of a slot that the primary has lost.
+// PostgreSQL would drop that at its next synchronisation, which therefore waits while that does no harm.
+func (n node) sparesOrphan(originals *cluster.SlotReport) (spares bool) {
+	for name, s := range n.slots {
+		if s.synced && n.harmOf(s) != "" {
+			return false
+		}
+		spares = spares || s.synced && s.position() != 0 && originals.Find(name).Problem == originalGone
+	}
+	return spares
 }
 
 // planCopy brings the copy in line with its original.

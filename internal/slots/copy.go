@@ -37,23 +37,21 @@ const (
 // Copy does the part of an outcome that takes a restart: PostgreSQL loads slots
 // only when it starts, and lets go of synchronised ones no other way.
 func (k *Keeper) Copy(ctx context.Context, o Outcome, order Order) error {
-	var err error
-	if evicted := o.slotsTo(evict); len(evicted) > 0 {
-		for _, name := range evicted {
-			err = errors.Join(err, eraseSlot(slotDir(k.server.Dir(), name)))
-		}
-		return errors.Join(err, order.Restart(ctx, evicted))
-	}
-	if err = k.copyInTurn(ctx, o, order); err != nil && !errors.Is(err, ErrLater) {
+	err := k.copyInTurn(ctx, o, order)
+	if err != nil && !errors.Is(err, ErrLater) {
 		k.Blame(o, err)
 	}
 	return err
 }
 
 // Blame has later reports say why the copies that take a restart are not made.
-func (k *Keeper) Blame(o Outcome, cause error) {
-	for _, name := range o.slotsTo(fetch) {
-		k.evidence.obstacles[name] = cause.Error()
+func (k *Keeper) Blame(o Outcome, cause error) { k.blame(o.steps, fetch, cause.Error()) }
+
+func (k *Keeper) blame(steps []step, v verb, cause string) {
+	for _, s := range steps {
+		if s.verb == v {
+			k.evidence.obstacles[s.slot] = cause
+		}
 	}
 }
 
@@ -74,6 +72,10 @@ func (k *Keeper) copyInTurn(ctx context.Context, o Outcome, order Order) error {
 	}
 	if !myTurn {
 		return ErrLater
+	}
+	if evicted := o.slotsTo(evict); len(evicted) > 0 {
+		defer order.Rejoin(ctx)
+		return order.Restart(ctx, evicted)
 	}
 	originals, err := k.copiable(brief, source, o, order.MaxSlots)
 	if err != nil {
@@ -201,7 +203,7 @@ func (k *Keeper) markStaged(names []string, staged bool) error {
 	next := k.register.clone()
 	for _, name := range names {
 		r := next[name]
-		r.Held, r.Staged = true, staged
+		r.Held, r.Staged, r.Inherited = true, staged, cluster.SlotUnready
 		next[name] = r
 		delete(k.evidence.proofs, name)
 	}
@@ -250,8 +252,6 @@ func (k *Keeper) abandonStaged(ctx context.Context, n node) error {
 			err = eraseSlot(slotDir(k.server.Dir(), name))
 		case n.standby:
 			err = k.apply(ctx, n, step{verb: remove, slot: name, warning: "its copy was interrupted"})
-		default:
-			k.inherited[name] = cluster.SlotUnready
 		}
 		if err == nil {
 			err = k.markStaged([]string{name}, false)

@@ -1,7 +1,6 @@
 package slots
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -19,15 +18,7 @@ const (
 // inDatabase uses a connection of its own: a logical slot is reached only from
 // its database, and work on it can take long.
 func (k *Keeper) inDatabase(ctx context.Context, database string, use func(*pgx.Conn) error) error {
-	var target *pgx.ConnConfig
-	if err := k.server.Chores().Do(ctx, func(conn *pgx.Conn) error {
-		target = conn.Config()
-		return nil
-	}); err != nil {
-		return err
-	}
-	target.Database = cmp.Or(database, target.Database)
-	conn, err := pgx.ConnectConfig(ctx, target)
+	conn, err := k.server.ConnectTo(ctx, database)
 	if err != nil {
 		return err
 	}

@@ -34,7 +34,7 @@ type Keeper struct {
 // NewKeeper returns a Keeper whose work ends with life.
 func NewKeeper(life context.Context, server *postgres.Server) *Keeper {
 	k := &Keeper{life: life, server: server, attempts: map[string]time.Time{}}
-	k.inherited, k.evidence = inheritance{}, evidence{proofs: map[string]proof{}, obstacles: map[string]string{}}
+	k.evidence = evidence{proofs: map[string]proof{}, obstacles: map[string]string{}}
 	return k
 }
 
@@ -67,6 +67,8 @@ type Outcome struct {
 	// Positions are those of the permanent slots, for a leader to publish.
 	Positions map[string]wal.LSN
 	Report    *cluster.SlotReport
+	// MaySync says that PostgreSQL's synchronisation with the present leader would destroy nothing.
+	MaySync bool
 
 	node      node
 	situation Situation

@@ -17,8 +17,7 @@ import (
 
 // logicalState is what a Keeper knows of the logical slots beyond its register.
 type logicalState struct {
-	evidence  evidence
-	inherited inheritance
+	evidence evidence
 	// said is what the log last had of each slot.
 	said map[string]cluster.SlotStatus
 	// link is a connection to the primary at linkURL, which was last asked at askedAt.
@@ -30,10 +29,13 @@ type logicalState struct {
 	syncAfter    time.Time
 	syncedFor    uint64
 	wokenAt      wal.LSN
+	wakeFailures int
 }
 
 const (
 	askTimeout = 2 * time.Second
+	// lastingFailures is more than follow a failover.
+	lastingFailures = 10
 	// proofLife is the longest gap between looks at the primary over which feedback is taken to have lasted.
 	proofLife = 30 * time.Second
 )
@@ -74,16 +76,13 @@ func (k *Keeper) surveyLogical(ctx context.Context, o *Outcome) error {
 	if n.standby {
 		k.askSource(ctx, n, c)
 		p = planCopies(n, c, k.register, k.evidence)
-		clear(k.inherited)
-		for _, status := range p.statuses {
-			if r := p.next[status.Name]; r.Held && r.OwnedOn == 0 {
-				k.inherited[status.Name] = status.State
-			}
+		if o.MaySync = c.Originals != nil && !n.sparesOrphan(c.Originals); !o.MaySync {
+			k.blame(p.steps, synchronise, syncHeldBack)
 		}
 	} else {
 		k.unlink()
 		k.Doubt()
-		p = planOriginals(n, c, k.register, k.inherited)
+		p = planOriginals(n, c, k.register)
 	}
 	if err := k.enter(p.next); err != nil {
 		return err
@@ -236,7 +235,7 @@ func (k *Keeper) advanceLogical(ctx context.Context, n node, database string, st
 // keepSynchronised reports whether it has had copies made.
 func (k *Keeper) keepSynchronised(ctx context.Context, o Outcome) bool {
 	n, c := o.node, o.situation
-	if !n.standby || !n.syncing || !c.Syncs || c.Source == nil {
+	if !n.standby || !n.syncing || !o.MaySync || !c.Syncs || c.Source == nil {
 		return false
 	}
 	if shape := c.Originals.Shape(); shape != k.syncedFor {
@@ -248,8 +247,10 @@ func (k *Keeper) keepSynchronised(ctx context.Context, o Outcome) bool {
 			ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 			defer cancel()
 			k.wokenAt = n.end
-			if err := k.wakeSync(ctx, n); unreachable(err) && ctx.Err() == nil {
-				k.server.WarnSparingly("cannot synchronise the logical slots", "error", err)
+			if err := k.wakeSync(ctx, n); err == nil {
+				k.wakeFailures = 0
+			} else if k.wakeFailures++; k.wakeFailures == lastingFailures {
+				k.server.Log().Warn("the copies of logical slots stand still, and retain WAL", "error", err)
 			}
 		}
 		return false

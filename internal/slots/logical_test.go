@@ -27,7 +27,7 @@ func TestPlanOriginals(t *testing.T) {
 	type change = func(*Situation)
 	plain := slot{kind: logical, restart: 700, confirmed: 750}
 	guarded := altered(plain, func(s *slot) { s.failover = true })
-	owned, inherited := record{Kind: logical, Held: true, OwnedOn: 2}, record{Kind: logical}
+	owned, inherited := record{Kind: logical, Held: true, Owned: true, ListedOn: 2}, record{Kind: logical}
 	ignoring := func(c *Situation) { c.Ignored = []config.Slot{{Plugin: "pgoutput"}} }
 	declaring := func(c *Situation) {
 		c.Declared = []config.Slot{{Name: "x", Type: "logical", Database: "shop", Plugin: "pgoutput"}}
@@ -59,12 +59,14 @@ func TestPlanOriginals(t *testing.T) {
 		{"without use_slots", "x", 18, plain, owned, func(c *Situation) { c.Holds = false }, "unready: "},
 		{"dropped by its user", "x", 18, slot{}, owned, nil, "forgotten: "},
 		{"dropped, but declared", "x", 18, slot{}, owned, declaring, "lost: "},
+		{"dropped before the promotion", "x", 16, plain, record{Kind: logical, Held: true, Dropped: true}, nil, ": drop"},
+		{"and made anew since", "x", 16, slot{kind: logical, confirmed: 900}, record{Kind: logical, Held: true, Dropped: true}, nil, "ready: "},
 		{"never copied here", "x", 18, slot{}, inherited, nil, "lost: "},
-		{"rewound away since an earlier term", "x", 18, slot{}, record{Kind: logical, OwnedOn: 1}, nil, "lost: "},
+		{"rewound away since an earlier term", "x", 18, slot{}, record{Kind: logical, Owned: true, ListedOn: 1}, nil, "lost: "},
 		{"invalidated", "x", 18, slot{kind: logical, lost: true}, owned, nil, "lost: "},
 		{"two_phase turned on, on 17", "x", 17, altered(guarded, func(s *slot) { s.twoPhase = true }), owned, nil, "unready: "},
 		{"and read past", "x", 17, altered(guarded, func(s *slot) { s.twoPhase = true }),
-			record{Kind: logical, OwnedOn: 2, TwoPhase: true, TwoPhaseBy: 700}, nil, "ready: "},
+			record{Kind: logical, Owned: true, ListedOn: 2, TwoPhase: true, TwoPhaseBy: 700}, nil, "ready: "},
 		{"two_phase from the start", "x", 17, altered(guarded, func(s *slot) { s.twoPhase = true }), record{}, nil, "ready: "},
 		{"two_phase turned on, on 18", "x", 18, altered(guarded, func(s *slot) { s.twoPhase = true }), owned, nil, "ready: "},
 		{"a copy is further", "x", 18, guarded, owned, copyAt(2, 780), "ready: advance 780"},
@@ -80,7 +82,7 @@ func TestPlanOriginals(t *testing.T) {
 			known[c.name] = c.before
 		}
 		n := node{version: c.major * 10000, end: 1000, slots: map[string]slot{c.name: c.have}}
-		if got := verdict(planOriginals(n, situation, known, inheritance{}), c.name); got != c.want {
+		if got := verdict(planOriginals(n, situation, known), c.name); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.story, got, c.want)
 		}
 	}
@@ -91,15 +93,15 @@ func TestOnlyAConsumersFirstRequestTellsThatItWasAhead(t *testing.T) {
 		requests []wal.LSN
 		ahead    bool
 	}{{[]wal.LSN{0, 801}, true}, {[]wal.LSN{801, 900, 0}, true}, {[]wal.LSN{800}, false}, {[]wal.LSN{790, 0, 900}, false}} {
-		inherited, r := inheritance{"x": cluster.SlotReady}, record{}
+		r := record{Inherited: cluster.SlotReady}
 		for _, at := range c.requests {
-			r = inherited.judge("x", r, slot{confirmed: 750, streams: at != 0, resumedAt: at}, 800)
+			r = r.judging(slot{confirmed: 750, streams: at != 0, resumedAt: at}, 800)
 		}
 		if r.ConsumerAhead != c.ahead || (r.Warning != "") != c.ahead {
 			t.Errorf("%v: %+v", c.requests, r)
 		}
 	}
-	if r := (inheritance{"x": cluster.SlotUnready}).judge("x", record{}, slot{}, 800); r.Warning != promotedEarly {
+	if r := (record{Inherited: cluster.SlotUnready}).judging(slot{}, 800); r.Warning != promotedEarly {
 		t.Errorf("a copy that was not ready: %+v", r)
 	}
 }
@@ -108,7 +110,7 @@ func TestPlanCopies(t *testing.T) {
 	type change = func(*Situation)
 	copied := slot{kind: logical, restart: 700, confirmed: 750}
 	synced := altered(copied, func(s *slot) { s.synced = true })
-	held, former := record{Kind: logical, Held: true}, record{Kind: logical, Held: true, OwnedOn: 1}
+	held, former := record{Kind: logical, Held: true, ListedOn: 2}, record{Kind: logical, Held: true, Owned: true, ListedOn: 1}
 	original := func(edit func(*cluster.SlotStatus)) change { return func(c *Situation) { edit(&c.Originals.Slots[0]) } }
 	at := func(lsn wal.LSN) change { return original(func(s *cluster.SlotStatus) { s.Confirmed = lsn }) }
 	var (
@@ -144,6 +146,8 @@ func TestPlanCopies(t *testing.T) {
 		{"original lost", copied, held, []change{lost}, "unready: "},
 		{"and the disk filling", altered(copied, func(s *slot) { s.restart = 100 }), held, []change{lost}, "unready: drop"},
 		{"ours as the primary, and unknown to the new one", copied, former, []change{unlisted}, "unready: "},
+		{"a copy that the new one never heard of", copied, record{Kind: logical, Held: true, ListedOn: 1}, []change{unlisted}, "unready: "},
+		{"flawed, and the leader gone", synced, record{Kind: logical, Held: true, Flaw: "why"}, []change{func(c *Situation) { c.Originals = nil }}, "unready: "},
 		{"and rewound away", slot{}, former, []change{unlisted}, "forgotten: report"},
 		{"for PostgreSQL to make", slot{}, record{}, []change{syncs}, "unready: synchronise"},
 		{"not before it can", slot{}, record{}, []change{syncs, unready}, "unready: "},
@@ -153,7 +157,7 @@ func TestPlanCopies(t *testing.T) {
 		{"for PostgreSQL to drop", synced, held, []change{syncs, unlisted}, ": "},
 		{"a former original", copied, former, []change{syncs}, "unready: synchronise"},
 	} {
-		situation := Situation{Originals: &cluster.SlotReport{Slots: []cluster.SlotStatus{held.status("x", copied, "")}}}
+		situation := Situation{Originals: &cluster.SlotReport{Timeline: 2, Slots: []cluster.SlotStatus{held.status("x", copied, "")}}}
 		for _, change := range c.changes {
 			change(&situation)
 		}
@@ -165,6 +169,17 @@ func TestPlanCopies(t *testing.T) {
 		if got := verdict(planCopies(n, situation, register{"x": c.before}.noting(situation.Originals), e), "x"); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.story, got, c.want)
 		}
+	}
+}
+
+func TestSynchronisationWaitsForTheLastCopyOfALostSlot(t *testing.T) {
+	lost := &cluster.SlotReport{Slots: []cluster.SlotStatus{{Name: "x", State: cluster.SlotLost, Problem: originalGone}}}
+	n := node{end: 1000, redo: 900, segmentSize: 100, free: 500, slots: map[string]slot{"x": {kind: logical, synced: true, restart: 700, confirmed: 750}}}
+	if !n.sparesOrphan(lost) || n.sparesOrphan(&cluster.SlotReport{}) {
+		t.Error("it waits for a dropped slot, or not for a lost one")
+	}
+	if n.free = 100; n.sparesOrphan(lost) {
+		t.Error("it waits while the disk fills")
 	}
 }
 

@@ -32,14 +32,11 @@ func (c Situation) covers(n node, name string, k kind) bool {
 	return k.logical() && (k == declared || !c.ignores(name, k) && (n.syncsSlots() || !tableSync.MatchString(name)))
 }
 
-// An inheritance is what a primary knows of the copies that it was promoted with, until their consumers resume.
-type inheritance map[string]cluster.SlotState
-
-// planOriginals is the plan of a primary. It takes out of inherited what it has judged.
-func planOriginals(n node, c Situation, known register, inherited inheritance) (p logicalPlan) {
+// planOriginals is the plan of a primary.
+func planOriginals(n node, c Situation, known register) (p logicalPlan) {
 	p.next = known.clone()
 	for name, s := range n.slots {
-		if r := p.next[name]; c.covers(n, name, s.kind) && (s.confirmed != 0 || s.lost) {
+		if r := p.next[name]; c.covers(n, name, s.kind) && (s.confirmed != 0 || s.lost) && !r.outlives(s, c.Branch.Begin) {
 			p.next[name] = r.owning(n, s, c.Branch.Timeline)
 		}
 	}
@@ -47,11 +44,15 @@ func planOriginals(n node, c Situation, known register, inherited inheritance) (
 		r, s := p.next[name], n.slots[name]
 		declared, _ := c.declares(name)
 		exists := s.kind == r.Kind && (s.confirmed != 0 || s.lost)
-		if dropped := !exists && r.OwnedOn == c.Branch.Timeline && declared != r.Kind; dropped || !c.covers(n, name, r.Kind) {
+		if r.outlives(s, c.Branch.Begin) {
+			p.steps = append(p.steps, c.discard(name, slot{}, "")...)
+			continue
+		}
+		if dropped := !exists && (r.Dropped || r.Owned && r.ListedOn == c.Branch.Timeline && declared != r.Kind); dropped || !c.covers(n, name, r.Kind) {
 			delete(p.next, name)
 			continue
 		}
-		r = inherited.judge(name, r, s, c.Branch.Begin)
+		r = r.judging(s, c.Branch.Begin)
 		p.next[name] = r
 
 		status := r.status(name, s, "")
@@ -79,33 +80,38 @@ func planOriginals(n node, c Situation, known register, inherited inheritance) (
 	return p
 }
 
+// outlives reports whether s is the copy of a slot that a user dropped before the promotion at fork.
+func (r record) outlives(s slot, fork wal.LSN) bool {
+	return r.Dropped && s.kind == r.Kind && s.holder == 0 && s.confirmed <= fork
+}
+
 // owning returns the record of a slot that this node has as the primary.
 func (r record) owning(n node, s slot, timeline wal.Timeline) record {
 	switch {
 	case r.Kind != s.kind:
 		r = record{Kind: s.kind}
-	case r.OwnedOn != 0 && s.twoPhase && !r.TwoPhase:
+	case r.Owned && s.twoPhase && !r.TwoPhase:
 		r.TwoPhaseBy = n.end
 	}
-	if r.OwnedOn != timeline {
+	if !r.Owned || r.ListedOn != timeline {
 		r.Warning, r.ConsumerAhead = "", false
 	}
-	r.TwoPhase, r.Held, r.OwnedOn = s.twoPhase, true, timeline
+	r.TwoPhase, r.Held, r.Owned, r.ListedOn = s.twoPhase, true, true, timeline
+	r.Flaw, r.Dropped, r.Evicted = "", false, false
 	return r
 }
 
-// judge notes in a record what the promotion may have cost the slot's consumer.
-func (i inheritance) judge(name string, r record, s slot, fork wal.LSN) record {
-	state, waiting := i[name]
-	if state == cluster.SlotUnready {
-		r.Warning, i[name] = promotedEarly, cluster.SlotReady
+// judging returns the record with what the promotion at fork may have cost the slot's consumer.
+func (r record) judging(s slot, fork wal.LSN) record {
+	if r.Inherited == cluster.SlotUnready {
+		r.Warning, r.Inherited = promotedEarly, cluster.SlotReady
 	}
 	// Only the first request on this timeline tells: a later one may be of its own WAL.
-	if waiting && s.resumedAt > fork {
+	if r.Inherited != "" && s.resumedAt > fork {
 		r.Warning, r.ConsumerAhead = fmt.Sprintf(consumerAhead, s.resumedAt, fork), true
 	}
 	if s.streams || s.confirmed > fork {
-		delete(i, name)
+		r.Inherited = ""
 	}
 	return r
 }

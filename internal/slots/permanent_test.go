@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/nodestate"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
@@ -26,7 +27,8 @@ func TestMemoryOfFormat1OpensWhole(t *testing.T) {
 		t.Error(err, diff)
 	}
 	registered, err := nodestate.File[register]("testdata/logical-slots-1.json").Load()
-	full := record{Kind: logical, TwoPhase: true, Held: true, Staged: true, OwnedOn: 3, TwoPhaseBy: 700, Warning: "w", ConsumerAhead: true}
+	full := record{Kind: logical, TwoPhase: true, Held: true, Staged: true, ListedOn: 3, Owned: true, Flaw: "f",
+		Dropped: true, Evicted: true, Inherited: cluster.SlotReady, TwoPhaseBy: 700, Warning: "w", ConsumerAhead: true}
 	if diff := cmp.Diff(register{"cdc": full}, registered); err != nil || diff != "" {
 		t.Error(err, diff)
 	}

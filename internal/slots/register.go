@@ -1,6 +1,7 @@
 package slots
 
 import (
+	"errors"
 	"maps"
 	"path/filepath"
 
@@ -21,8 +22,16 @@ type record struct {
 	Held bool `json:"held,omitempty"`
 	// Staged says that a copy was begun and not finished.
 	Staged bool `json:"staged,omitempty"`
-	// OwnedOn is the timeline on which this node had the original, until a later primary lists the slot.
-	OwnedOn wal.Timeline `json:"owned_on,omitempty"`
+	// ListedOn is the last timeline whose primary had the slot, and Owned says that this node was it.
+	ListedOn wal.Timeline `json:"listed_on,omitempty"`
+	Owned    bool         `json:"owned,omitempty"`
+	// Flaw is why that primary said that no copy is ready.
+	Flaw string `json:"flaw,omitempty"`
+	// Dropped says that a user has dropped the original, and Evicted that the copy goes at the next start.
+	Dropped bool `json:"dropped,omitempty"`
+	Evicted bool `json:"evicted,omitempty"`
+	// Inherited is the copy's state. A promoted node keeps it until the consumer resumes.
+	Inherited cluster.SlotState `json:"inherited,omitempty"`
 	// TwoPhaseBy is a position by which two_phase had been turned on, for a slot that began without.
 	TwoPhaseBy    wal.LSN `json:"two_phase_by,omitempty"`
 	Warning       string  `json:"warning,omitempty"`
@@ -43,10 +52,11 @@ func (r register) clone() register {
 func (r register) noting(originals *cluster.SlotReport) register {
 	r = r.clone()
 	for _, o := range originals.List() {
-		was := r[o.Name]
-		now := record{Kind: kind{logicalType, o.Database, o.Plugin}, TwoPhase: o.TwoPhase, Held: was.Held, Staged: was.Staged}
-		if o.State == cluster.SlotLost {
-			now.OwnedOn = was.OwnedOn
+		now := r[o.Name]
+		now.Kind, now.TwoPhase, now.Dropped = kind{logicalType, o.Database, o.Plugin}, o.TwoPhase, false
+		now.TwoPhaseBy, now.Warning, now.ConsumerAhead = 0, "", false
+		if now.ListedOn = originals.Timeline; o.State != cluster.SlotLost {
+			now.Owned, now.Flaw = false, o.Problem
 		}
 		r[o.Name] = now
 	}
@@ -66,4 +76,15 @@ func (r record) status(name string, s slot, problem string) cluster.SlotStatus {
 		status.Confirmed, status.Restart, status.CatalogXmin = s.confirmed, s.restart, uint32(s.catalogXmin)
 	}
 	return status
+}
+
+// Evict removes from a stopped server the copies that it would not let go of while it ran.
+func Evict(server *postgres.Server) (err error) {
+	known, _ := registerFile(server).Load() // the Keeper reports a failure
+	for name, r := range known {
+		if r.Evicted {
+			err = errors.Join(err, eraseSlot(slotDir(server.Dir(), name)))
+		}
+	}
+	return err
 }

@@ -253,7 +253,7 @@ func (k *Keeper) wakeSync(ctx context.Context, n node) error {
 		postgres.Signal(n.syncWorker, syscall.SIGUSR1)
 		return nil
 	}
-	err := k.inDatabase(ctx, "", func(conn *pgx.Conn) error {
+	err := k.inDatabase(ctx, k.server.Database(), func(conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, postgres.SyncSlotsQuery)
 		return err
 	})
