@@ -1,6 +1,8 @@
 package ha
 
 import (
+	"slices"
+
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 )
@@ -24,6 +26,12 @@ func (e ExitAsked) applyTo(n *Node) {
 }
 
 func (n *Node) keepsPostgres() bool { return n.exit.keepPostgres }
+
+// everyoneLeaves reports whether the whole cluster is being stopped. A leader
+// that waited for a successor would outlive its authority, and be killed.
+func (n *Node) everyoneLeaves() bool {
+	return !slices.ContainsFunc(n.peers, func(p *peer) bool { return p.recent(n) != nil && !p.report.Leaving })
+}
 
 // leaveLeadToNextRun reports whether a leader's agent may now exit with its
 // primary running: on the lease, which gives the next run time to start.

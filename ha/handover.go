@@ -59,7 +59,7 @@ func (n *Node) reasonToStepDown() *parting {
 		return because("the promotion did not finish")
 	case overdue && n.heir("") != nil:
 		return because("PostgreSQL has not answered or flushed WAL for primary_hang_timeout")
-	case n.exit != nil && !n.keepsPostgres() && n.switchover == nil:
+	case n.exit != nil && !n.keepsPostgres() && (n.switchover == nil || n.everyoneLeaves()):
 		return orderly(causeShutdown)
 	case n.opts.CannotLead != "":
 		p := orderly(n.opts.CannotLead)

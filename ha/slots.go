@@ -77,11 +77,12 @@ func (n *Node) tendSlots() {
 	} else {
 		all = n.follower.heartbeat.Heartbeat.Slots
 	}
-	keep := slices.DeleteFunc(slices.Clone(all), func(slot pgstate.Slot) bool { return slot.Member == n.opts.Name || slot.Unwanted })
 	wanted := func(name string) bool {
 		return n.store.settings.UseSlots && names(record.Members, name) &&
 			!slices.ContainsFunc(all, func(slot pgstate.Slot) bool { return slot.Member == name && slot.Unwanted })
 	}
+	// The heartbeat may be older than the record.
+	keep := slices.DeleteFunc(slices.Clone(all), func(slot pgstate.Slot) bool { return slot.Member == n.opts.Name || !wanted(slot.Member) })
 	t.drop = nil
 	for _, name := range n.memory.Slots {
 		if !n.paused() && !wanted(name) {
@@ -117,6 +118,8 @@ func (e SlotsTended) applyTo(n *Node) {
 	}
 	t.kept = e.Kept
 	if len(t.drop) > 0 {
-		n.memory.Slots = slices.DeleteFunc(slices.Clone(n.memory.Slots), func(name string) bool { return slices.Contains(t.drop, name) })
+		n.memory.Slots = slices.DeleteFunc(slices.Clone(n.memory.Slots), func(name string) bool {
+			return slices.Contains(t.drop, name) && !slices.Contains(e.Kept, name)
+		})
 	}
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pgbaton/pgbaton/ha"
@@ -208,6 +209,11 @@ func (a *agent) checkpoint() {
 
 func (a *agent) tendSlots(action ha.TendSlots) {
 	a.begin(&a.underWay.slots, "round of slot changes")
+	for _, kept := range action.Keep {
+		if slices.Contains(action.Drop, kept.Member) {
+			a.w.violate(badAction, "%s would both keep and drop the slot of %s", a.host, kept.Member)
+		}
+	}
 	a.w.after(a.w.between(2*ms, 10*ms), &a.process, func() {
 		s := a.host.server
 		if !s.answers() {
