@@ -21,7 +21,7 @@ import (
 
 const (
 	askTimeout    = 2 * time.Second
-	changeTimeout = 10 * time.Second
+	changeTimeout = 5 * time.Second
 	// emptyHeader marks the answers of a member that waits with no data.
 	emptyHeader = "Pgbaton-Etcd-Empty"
 )

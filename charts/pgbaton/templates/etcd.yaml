@@ -34,6 +34,10 @@ spec:
         httpGet: {path: /health, port: metrics}
         periodSeconds: 2
         timeoutSeconds: 2
+      lifecycle:
+        # When all pods stop together, the primary needs etcd to shut down cleanly.
+        preStop:
+          sleep: {seconds: 5}
       resources: {{ toJson .Values.etcd.resources }}
       volumeMounts:
         - {name: data, mountPath: /var/lib/etcd}

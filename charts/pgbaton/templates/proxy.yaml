@@ -43,7 +43,7 @@ spec:
           lifecycle:
             # The Services send new connections here for a moment after the pod is deleted.
             preStop:
-              exec: {command: [sleep, "3"]}
+              sleep: {seconds: 3}
           resources: {{ toJson .Values.proxy.resources }}
           {{- if .Values.tls.enabled }}
           volumeMounts:
