@@ -51,7 +51,7 @@ lint:
 	@helm=$$(scripts/need helm); "$$helm" lint --strict charts/pgbaton
 
 bench:
-	@$(with_cluster); PATRONI=$$(scripts/need patroni); export PATRONI; go run ./e2e/bench $(ARGS)
+	@$(with_cluster); scripts/need companions; PATRONI=$$(scripts/need patroni); export PATRONI; go run ./e2e/bench $(ARGS)
 
 chaos:
 	@$(with_cluster); go run ./e2e/chaos $(ARGS)
