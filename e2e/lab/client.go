@@ -21,15 +21,25 @@ const probeTimeout = 3 * time.Second
 
 // Connect opens a superuser session on the node.
 func (h *Host) Connect(ctx context.Context) (*pgconn.PgConn, error) {
+	return h.ConnectTo(ctx, "postgres")
+}
+
+// ConnectTo is Connect for any database.
+func (h *Host) ConnectTo(ctx context.Context, database string) (*pgconn.PgConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	return h.lab.Login(ctx, h.postgresAddress(), "postgres")
+	return h.lab.Login(ctx, h.postgresAddress(), database)
 }
 
 // SQL runs statements in one new session, each as its own transaction, and
 // returns the first value of the last one as text: empty for NULL or no row.
 func (h *Host) SQL(ctx context.Context, statements ...string) (value string, err error) {
-	conn, err := h.Connect(ctx)
+	return h.SQLIn(ctx, "postgres", statements...)
+}
+
+// SQLIn is SQL for any database.
+func (h *Host) SQLIn(ctx context.Context, database string, statements ...string) (value string, err error) {
+	conn, err := h.ConnectTo(ctx, database)
 	if err != nil {
 		return "", fmt.Errorf("on %s: %w", h, err)
 	}
