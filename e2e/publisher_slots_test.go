@@ -66,7 +66,7 @@ func (b *backlog) isWhole(primary *lab.Host, after string) {
 	b.must(require(slices.Equal(b.numbers(ids), want), "after %s, the slot on %s gives rows %s, not %d to %d", after, primary, ids, b.read+1, b.written))
 }
 
-// report connects as the consumer, says that it has flushed up to a position, and leaves.
+// report connects as the consumer, reads up to a position, says that it has flushed that much, and leaves.
 func (b *backlog) report(primary *lab.Host, flushed wal.LSN) {
 	b.t.Helper()
 	config, err := pgconn.ParseConfig(lab.Conninfo("shop", primary) + " sslmode=disable replication=database")
@@ -85,7 +85,7 @@ func (b *backlog) report(primary *lab.Host, flushed wal.LSN) {
 		defer func() { _ = conn.Close(b.ctx) }()
 		// The server takes the update before it answers the end of the stream.
 		conn.Frontend().Send(&pgproto3.Query{String: "START_REPLICATION SLOT backlog LOGICAL 0/0"})
-		for {
+		for said := false; ; {
 			if err := conn.Frontend().Flush(); err != nil {
 				return err
 			}
@@ -95,9 +95,13 @@ func (b *backlog) report(primary *lab.Host, flushed wal.LSN) {
 				return err
 			case *pgproto3.ErrorResponse:
 				return errors.New(message.Message)
-			case *pgproto3.CopyBothResponse:
-				conn.Frontend().Send(&pgproto3.CopyData{Data: append(update, 0)})
-				conn.Frontend().Send(&pgproto3.CopyDone{})
+			case *pgproto3.CopyData:
+				// A change and a keepalive both begin with a position.
+				if !said && wal.LSN(binary.BigEndian.Uint64(message.Data[1:])) >= flushed {
+					conn.Frontend().Send(&pgproto3.CopyData{Data: append(update, 0)})
+					conn.Frontend().Send(&pgproto3.CopyDone{})
+					said = true
+				}
 			case *pgproto3.CopyDone:
 				return nil
 			}
@@ -144,14 +148,17 @@ func TestLogicalPublisherKeepsASlotWhileItsConsumerIsAway(t *testing.T) {
 	older, highest := b.write(first), b.write(first)
 	b.read = b.written
 	b.write(first)
-	b.report(first, highest)
 	copiesStay := func() (err error) {
 		for _, standby := range s.Others(first) {
 			err = errors.Join(err, standby.Expect(s.ctx, slotColumn("backlog", "confirmed_flush_lsn"), highest.String()))
 		}
 		return err
 	}
-	s.eventually(copiesStay)
+	s.eventually(func() error {
+		// PostgreSQL leaves a copy alone while the original's restart_lsn is older, and each visit moves that on.
+		b.report(first, highest)
+		return errors.Join(first.Expect(s.ctx, slotColumn("backlog", "confirmed_flush_lsn"), highest.String()), copiesStay())
+	})
 	b.report(first, older)
 	s.restartPostgres(first)
 	s.must(copiesStay())
