@@ -55,6 +55,14 @@ func (s *story) slotsReady(primary *lab.Host, count int) {
 	s.same("the primary", s.whole(), primary)
 }
 
+// openSuccessorOf also waits for the successor to let new sessions in.
+func (s *story) openSuccessorOf(old *lab.Host) *lab.Host {
+	s.t.Helper()
+	successor := s.successorOf(old)
+	s.eventually(func() error { return successor.Check(s.ctx, "/primary") })
+	return successor
+}
+
 // slotComesToBe waits until a node's own report of a slot passes a test.
 func (s *story) slotComesToBe(node *lab.Host, name, what string, test func(cluster.SlotStatus) bool) {
 	s.t.Helper()
@@ -146,6 +154,17 @@ func (o *outlet) prepare(primary *lab.Host) (commit func(primary *lab.Host)) {
 		o.sqlIn(primary, o.name, fmt.Sprintf("COMMIT PREPARED 'held %s %d'", o.name, id))
 		o.promise(id)
 	}
+}
+
+// commitAtPromotion has a session that is open on a standby commit a row the moment that it can, if it ever can.
+func (o *outlet) commitAtPromotion(standby *lab.Host) {
+	o.t.Helper()
+	conn, err := standby.ConnectTo(o.ctx, o.name)
+	o.must(err)
+	o.t.Cleanup(func() { _ = conn.Conn().Close() })
+	_, insert := o.newRow()
+	conn.Exec(context.WithoutCancel(o.ctx),
+		"DO $$ BEGIN WHILE pg_is_in_recovery() LOOP PERFORM pg_sleep(0.001); COMMIT; END LOOP; COMMIT; "+insert+"; END $$")
 }
 
 // startWriting has a writer wait at each node for it to take writes.

@@ -167,7 +167,7 @@ func TestLogicalPublisherKeepsASlotWhileItsConsumerIsAway(t *testing.T) {
 	s.throughout(2*time.Second, copiesStay)
 
 	s.must(first.CrashDiverged(s.ctx))
-	second := s.successorOf(first)
+	second := s.openSuccessorOf(first)
 	b.isWhole(second, "a failover")
 	s.must(second.Expect(s.ctx, logicalSlotNames, "backlog"))
 
@@ -192,7 +192,7 @@ func TestLogicalPublisherKeepsASlotWhileItsConsumerIsAway(t *testing.T) {
 	s.eventually(func() error { return second.Feeds(s.ctx, crowded, fit) })
 	s.must(second.Kill(lab.PostgreSQL))
 	s.openWriters()
-	s.same("the successor", s.successorOf(second), fit)
+	s.same("the successor", s.openSuccessorOf(second), fit)
 	relieve()
 	s.slotsReady(fit, 2)
 

@@ -34,7 +34,7 @@ func (all outlets) survive(primary *lab.Host, name string, fault func() error) *
 		commits = append(commits, o.prepare(primary))
 	}
 	s.must(fault())
-	successor := s.successorOf(primary)
+	successor := s.openSuccessorOf(primary)
 	for _, resume := range resumes {
 		resume()
 	}
@@ -113,10 +113,12 @@ func TestLogicalPublisherCopesWithSilentStandbys(t *testing.T) {
 
 	successor := outlets{shop}.survive(primary, "the standbys were cut off", func() error {
 		for _, standby := range s.Others(primary) {
+			shop.commitAtPromotion(standby)
 			s.must(standby.CutPort(s.ctx, 5432, primary))
 		}
 		doomed, insert := shop.newRow()
-		s.sqlIn(primary, "shop", "SET synchronous_commit = local", insert)
+		// The padding takes the consumer past where a successor's first commits would be.
+		s.sqlIn(primary, "shop", "SET synchronous_commit = local", "SELECT pg_logical_emit_message(false, 'padding', repeat('x', 200000))", insert)
 		if shop.version >= 17 {
 			s.throughout(time.Second, func() error {
 				return require(shop.received(doomed) != nil, "the subscriber has a row that no standby has")
