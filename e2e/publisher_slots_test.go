@@ -148,17 +148,20 @@ func TestLogicalPublisherKeepsASlotWhileItsConsumerIsAway(t *testing.T) {
 	older, highest := b.write(first), b.write(first)
 	b.read = b.written
 	b.write(first)
-	copiesStay := func() (err error) {
-		for _, standby := range s.Others(first) {
-			err = errors.Join(err, standby.Expect(s.ctx, slotColumn("backlog", "confirmed_flush_lsn"), highest.String()))
+	slotsAt := func(position wal.LSN, nodes []*lab.Host) (err error) {
+		for _, node := range nodes {
+			err = errors.Join(err, node.Expect(s.ctx, slotColumn("backlog", "confirmed_flush_lsn"), position.String()))
 		}
 		return err
 	}
-	s.eventually(func() error {
-		// PostgreSQL leaves a copy alone while the original's restart_lsn is older, and each visit moves that on.
-		b.report(first, highest)
-		return errors.Join(first.Expect(s.ctx, slotColumn("backlog", "confirmed_flush_lsn"), highest.String()), copiesStay())
-	})
+	copiesStay := func() error { return slotsAt(highest, s.Others(first)) }
+	for _, position := range []wal.LSN{older, highest} {
+		s.eventually(func() error {
+			// PostgreSQL leaves a copy alone while the original's restart_lsn is older, and each visit moves that on.
+			b.report(first, position)
+			return slotsAt(position, s.Nodes)
+		})
+	}
 	b.report(first, older)
 	s.restartPostgres(first)
 	s.must(copiesStay())
