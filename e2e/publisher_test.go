@@ -80,6 +80,11 @@ func TestLogicalPublisherDeliversEveryRowOnce(t *testing.T) {
 		s.ctlComesToSay("could lose logical slots: crm", "explain")
 		commitEarly(primary)
 		commitEarly = func(*lab.Host) {}
+		s.eventually(func() error {
+			// The slot lets go of old WAL only at these records, which come by themselves every 15 seconds.
+			s.sql(primary, "SELECT pg_log_standby_snapshot()")
+			return primary.SlotsReady(s.ctx, 2)
+		})
 	}
 	s.slotsReady(primary, 2)
 	primary = all.survive(primary, "a crash", func() error { return primary.Kill(lab.PostgreSQL) })
