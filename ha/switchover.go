@@ -119,10 +119,10 @@ func (n *Node) readyHeir(name string) (*peer, error) {
 		return nil, fmt.Errorf("%s is not a synchronous standby", heir.Name)
 	case !heir.report.Streaming || !n.replaysPromptly(heir.report):
 		return nil, fmt.Errorf("%s is behind in replay", heir.Name)
+	case n.switchover.sparesSlots && n.slotsAtRisk(heir) != nil:
+		return nil, n.slotsAtRisk(heir)
 	case n.store.write != nil || !n.etcdJustAnswered():
 		return nil, errors.New("etcd has not answered")
-	case n.switchover.sparesSlots:
-		return heir, n.slotsAtRisk(heir)
 	}
 	return heir, nil
 }
