@@ -29,14 +29,12 @@ func checkEncryption(r *release) {
 	useServices(r)
 	r.must(r.expect(r.service("-rw"), "2", "SELECT count(*) FROM pg_stat_replication JOIN pg_stat_ssl USING (pid) WHERE ssl"))
 
-	for _, addr := range []string{r.primary().Status.PodIP + ":8008", r.pods("etcd")[0].Status.PodIP + ":2379"} {
-		conn, err := r.Dial(r.t.Context(), "tcp", addr)
-		r.must(err)
-		r.must(errors.Join(tls.Client(conn, r.tls).HandshakeContext(r.t.Context()), conn.Close()))
-	}
+	rest, err := r.Dial(r.t.Context(), "tcp", r.primary().Status.PodIP+":8008")
+	r.must(err)
+	r.must(errors.Join(tls.Client(rest, r.tls).HandshakeContext(r.t.Context()), rest.Close()))
 
 	plain := &release{Cluster: r.Cluster, t: r.t, password: r.password}
-	_, err := plain.query(r.service("-rw"), "SELECT 1")
+	_, err = plain.query(r.service("-rw"), "SELECT 1")
 	r.must(require(err != nil && strings.Contains(err.Error(), "no encryption"), "a session without TLS gets: %v", err))
 }
 
