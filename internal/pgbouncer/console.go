@@ -105,6 +105,11 @@ func says(err error, text string) bool {
 	return ok && strings.Contains(answer.Message, text)
 }
 
+// namesNoPool reports whether PgBouncer has refused a database's name, as unknown, too long or unreadable.
+func namesNoPool(err error) bool {
+	return says(err, "no such database") || says(err, "bad arguments") || says(err, "invalid command")
+}
+
 // isPaused reports whether a database is paused, or with none the whole PgBouncer.
 func (c *console) isPaused(ctx context.Context, database string) (bool, error) {
 	// Before 1.19 no table shows a whole pause. This command never takes effect, and its refusal does.

@@ -89,7 +89,7 @@ func (p *Poolers) Pause(ctx context.Context, pools []cluster.Pool) []cluster.Poo
 		drained()
 		watcher.Wait()
 		switch {
-		case says(err, "already suspended/paused") || says(err, "no such database"):
+		case says(err, "already suspended/paused") || namesNoPool(err):
 			p.Warn(notPaused, "pool", pool, "reason", err)
 			return false
 		case err != nil && ctx.Err() != nil:
@@ -135,7 +135,7 @@ func (p *Poolers) Resume(ctx context.Context, pools []cluster.Pool) []cluster.Po
 			err = c.run(ctx, "RESUME", pool.Database)
 		}
 		switch {
-		case err == nil || says(err, "is not paused") || says(err, "no such database"):
+		case err == nil || says(err, "is not paused") || namesNoPool(err):
 			return false
 		case errors.Is(err, errUnlisted):
 			p.Warn("a pool of PgBouncer may still be paused; run RESUME on its console", "pool", pool, "reason", err)

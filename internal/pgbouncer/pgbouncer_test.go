@@ -123,6 +123,15 @@ func TestAPauseOfSomeoneElseIsLeftAlone(t *testing.T) {
 	f.expect(t, "running at the end", f.Survey(ctx), odd, "shop")
 }
 
+func TestANameThatPgBouncerCannotReadIsNeverOwed(t *testing.T) {
+	f, ctx := start(t), t.Context()
+	unreadable := f.pools(strings.Repeat("x", 300), "shop\x00", "\x00")
+	f.expect(t, "pausing", f.Pause(ctx, unreadable))
+	f.expect(t, "left after resuming", f.Resume(ctx, unreadable))
+	f.Databases = []string{"shop"}
+	f.expect(t, "running", f.Survey(ctx), "shop")
+}
+
 func TestRefusalsAreExplained(t *testing.T) {
 	f := start(t)
 	good := f.PgBouncer
