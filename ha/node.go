@@ -131,7 +131,6 @@ func (n *Node) Step(now mono.Instant, event Event) Output {
 	n.answerFailover()
 	n.tendPools()
 	n.sendReports()
-	n.tellPauses()
 	n.saveMemory()
 	n.tendSlots()
 	n.probe()

@@ -311,7 +311,7 @@ func (n *Node) resumeIsDue(d *debt) bool {
 	case !n.within(n.opts.Pools.Timeout+candidateWait+shutdownGrace, d.since):
 		return true
 	case d.ID.Owner == n.opts.Name:
-		return leader != ""
+		return leader != "" || n.exit != nil && n.everyoneLeaves() // no witness stays to do it
 	case report != nil && report.Run == d.ID.Run:
 		return slices.ContainsFunc(report.Pauses, func(p Pause) bool { return p.ID == d.ID && p.Stuck })
 	case report != nil:
@@ -331,15 +331,6 @@ func (n *Node) othersOweForUs() bool {
 		return p.report != nil && len(p.report.Pauses) > 0 && p.recent(n) != nil &&
 			slices.ContainsFunc(p.report.Pauses, func(pause Pause) bool { return n.isOurs(pause.ID) && !pause.Stuck })
 	})
-}
-
-// tellPauses completes the reports of this step.
-func (n *Node) tellPauses() {
-	for _, action := range n.out.Actions {
-		if send, ok := action.(Send); ok {
-			send.Report.Pauses = n.pools.durable
-		}
-	}
 }
 
 // resumeBeforeExit keeps an agent that has handed over until it has resumed the
