@@ -69,7 +69,7 @@ postgresql:
 {{- define "pgbaton.settings" -}}
 {{- $host := ternary "hostssl" "host" .Values.tls.enabled -}}
 {{- $own := list "local all postgres peer" "local replication postgres peer"
-      (print $host " replication replicator all scram-sha-256") (print $host " postgres postgres all scram-sha-256") -}}
+      (print $host " replication replicator all scram-sha-256") (print $host " postgres postgres,replicator all scram-sha-256") -}}
 {{- $clients := .Values.postgresql.pgHba | default (list (print $host " all all all scram-sha-256")) -}}
 {{- $settings := deepCopy .Values.settings -}}
 {{- $postgresql := get $settings "postgresql" | default dict -}}
