@@ -11,6 +11,7 @@ import (
 
 type metadata struct {
 	Name, UID, DeletionTimestamp string
+	Labels                       map[string]string
 }
 
 type condition struct {
@@ -27,6 +28,8 @@ type pod struct {
 }
 
 func (p pod) String() string { return p.Metadata.Name }
+
+func (p pod) component() string { return p.Metadata.Labels["app.kubernetes.io/component"] }
 
 func (p pod) postgres() string { return net.JoinHostPort(p.Status.PodIP, "5432") }
 

@@ -20,14 +20,17 @@ const servers = "postgresql,etcd,proxy"
 // whole returns an error unless every pod is ready, and every standby streams
 // from the primary and votes.
 func (r *release) whole() error {
+	// One listing for all, or a pod made in between would be counted without being ready.
+	pods := map[string][]pod{}
 	for _, p := range r.pods(servers) {
 		if !p.ready() {
 			return fmt.Errorf("%s is not ready", p)
 		}
+		pods[p.component()] = append(pods[p.component()], p)
 	}
-	members, etcd := r.pods("postgresql"), r.pods("etcd")
-	if len(members) != r.replicas || len(etcd) != 3 {
-		return fmt.Errorf("the pods are %v and %v", members, etcd)
+	members := pods["postgresql"]
+	if len(members) != r.replicas || len(pods["etcd"]) != 3 || len(pods["proxy"]) != 2 {
+		return fmt.Errorf("the pods are %v", pods)
 	}
 	primary, err := r.reachedBy(r.readWrite.Load().(string))
 	if err != nil {
