@@ -8,6 +8,7 @@ import (
 	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/subscriptions"
 )
 
@@ -28,7 +29,8 @@ func (a *agent) startSubscriptions() {
 			case <-time.After(subscriptionsInterval):
 			}
 			s := a.Snapshot()
-			if err := a.tendSubscriptions(keeper, s); err != nil && a.ctx.Err() == nil && undisturbed(s, a.Snapshot()) {
+			err := a.tendSubscriptions(keeper, s)
+			if err != nil && a.ctx.Err() == nil && !postgres.Down(err) && undisturbed(s, a.Snapshot()) {
 				a.server.WarnSparingly("cannot check the subscriptions", "error", err)
 			}
 		}

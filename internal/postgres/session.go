@@ -26,6 +26,13 @@ var ErrStarting = errors.New("PostgreSQL is starting up")
 
 var errStopping = errors.New("PostgreSQL is shutting down")
 
+// Down reports whether err says only that the server is starting, stopping or stopped.
+func Down(err error) bool {
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	return refused && refusal.Code == cannotConnectNow ||
+		errors.Is(err, ErrStarting) || errors.Is(err, errStopping) || errors.Is(err, ErrNotRunning)
+}
+
 // A Session is a superuser connection that is kept open, and reopened at need.
 type Session struct {
 	server *Server
@@ -127,13 +134,17 @@ func (s *Server) Connect(ctx context.Context) (*pgx.Conn, error) {
 	return s.connect(ctx, r, nil)
 }
 
-// ConnectTo is Connect for another database.
+// ConnectTo is Connect for another database. It overrides what the owner may have
+// set there, and fires no ordinary event trigger, whose function may be the owner's.
 func (s *Server) ConnectTo(ctx context.Context, database string) (*pgx.Conn, error) {
 	r, err := s.running(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return s.connect(ctx, r, map[string]string{"database": database, "default_transaction_read_only": "off"})
+	return s.connect(ctx, r, map[string]string{
+		"database": database, "default_transaction_read_only": "off", "role": "none", "session_replication_role": "replica",
+		"client_encoding": "SQL_ASCII", // which converts nothing
+	})
 }
 
 // ConnectReplication is Connect for a connection that also takes replication

@@ -122,12 +122,16 @@ func (k *Keeper) take(conn *pgx.Conn, s step) error {
 }
 
 func (k *Keeper) note(s step, err error) {
+	if k.life.Err() != nil || postgres.Down(err) {
+		return
+	}
 	err = cause(err)
 	names := []any{"subscription", s.subscription.Name, "database", s.subscription.Database}
 	switch {
-	case k.life.Err() != nil:
 	case err != nil && s.action == secure:
 		k.server.WarnSparingly("cannot make a subscription wait for the standbys, so a failover may lose its rows", append(names, "error", err)...)
+	case errors.Is(err, errLocked):
+		// Most likely by an earlier agent's hold, which nobody should be told to end.
 	case err != nil:
 		k.server.WarnSparingly("cannot hold back a subscription's new workers while the standbys lag", append(names, "error", err)...)
 	case s.action == secure:

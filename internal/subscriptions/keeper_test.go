@@ -1,6 +1,7 @@
 package subscriptions
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -80,12 +81,16 @@ func TestObstaclesHoldUpNoOtherSubscription(t *testing.T) {
 		return fmt.Sprintf(`CREATE SUBSCRIPTION %s CONNECTION 'dbname=none' PUBLICATION p WITH (connect = false, synchronous_commit = %s)`, name, commit)
 	}
 	s := newSubscriber(t)
-	s.in("postgres", `CREATE DATABASE shut`, `CREATE DATABASE `+quoted, `CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0`,
+	s.in("postgres", `CREATE DATABASE shut`, `CREATE DATABASE `+quoted+` ENCODING UTF8 TEMPLATE template0`,
+		`CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0`,
 		`ALTER DATABASE `+quoted+` SET default_transaction_read_only = on`,
 		create("locked", "off"), create("memory", "remote_write"), create("strict", "remote_apply"))
 	s.in(hostile, create(quoted, "local"))
 	s.in("latin", create("\"caf\xe9\"", "off"))
 	s.in("shut", create("unreachable", "off"))
+	s.in("postgres", `CREATE ROLE tenant`, `ALTER DATABASE latin SET role = tenant`, `ALTER DATABASE `+quoted+` SET client_encoding = KOI8R`)
+	s.in(hostile, `CREATE FUNCTION public.veto() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''run by %'', current_user; END'`,
+		`ALTER FUNCTION public.veto OWNER TO tenant`, `CREATE EVENT TRIGGER veto ON ddl_command_start EXECUTE FUNCTION public.veto()`)
 	s.SQL(`ALTER DATABASE shut ALLOW_CONNECTIONS false`)
 	locker := s.in("postgres", `BEGIN`, `ALTER SUBSCRIPTION locked DISABLE`)
 
@@ -106,6 +111,37 @@ func TestObstaclesHoldUpNoOtherSubscription(t *testing.T) {
 	if got := s.SQL(`SELECT string_agg(subsynccommit, ' ' ORDER BY subsynccommit) FROM pg_subscription`); got != "on on on on on remote_apply" {
 		t.Errorf("the settings are %s", got)
 	}
+
+	// Older releases lock the catalog for all of a DROP SUBSCRIPTION, however long the publisher takes.
+	s.in("postgres", `BEGIN`, `LOCK pg_subscription`)
+	if _, err := s.keeper.Tend(s.Ctx, Situation{}); !errors.Is(cause(err), errLocked) || postgres.Down(err) {
+		t.Errorf("a look at a locked catalog: %v", err)
+	}
+	s.Must(s.Stop(s.Ctx, time.Minute))
+	if _, err := s.keeper.Tend(s.Ctx, Situation{}); !postgres.Down(err) {
+		t.Errorf("a look at a stopped server: %v", err)
+	}
+}
+
+func TestAHoldWaitsForAsMuchAsTheWorkers(t *testing.T) {
+	t.Parallel()
+	s := newSubscriber(t)
+	conn := s.in("postgres", `CREATE SUBSCRIPTION s CONNECTION 'dbname=none' PUBLICATION p WITH (connect = false, synchronous_commit = remote_apply)`)
+	var oid uint32
+	s.Must(conn.QueryRow(s.Ctx, `SELECT oid FROM pg_subscription`).Scan(&oid))
+	standby := s.Standby(t, "b")
+	s.Must(s.Configure(s.Ctx, pgstate.Setup{Role: cluster.RolePrimary, StandbyList: "*"}))
+	s.SQL(`CHECKPOINT`)
+	await(t, s.Node, `SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync'`, "1")
+	standby.SQL(`SELECT pg_wal_replay_pause()`)
+	await(t, standby, `SELECT pg_get_wal_replay_pause_state()`, "paused")
+
+	ended := make(chan error, 1)
+	go func() { ended <- holdWorkers(s.Ctx, conn, oid, false) }()
+	await(t, s.Node, holds, "1")
+	await(t, s.Node, `SELECT flush_lsn = pg_current_wal_flush_lsn() AND (`+holds+`) = 1 FROM pg_stat_replication`, "t")
+	standby.SQL(`SELECT pg_wal_replay_resume()`)
+	s.Must(<-ended)
 }
 
 const (

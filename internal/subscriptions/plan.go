@@ -6,6 +6,7 @@
 package subscriptions
 
 import (
+	"errors"
 	"slices"
 	"strings"
 )
@@ -93,6 +94,8 @@ func risk(situation Situation, s Subscription, failure error) string {
 	switch {
 	case !situation.Synchronous:
 		return "replication is asynchronous; set synchronous_mode to quorum"
+	case s.waitsForFlush() && failure != nil && !errors.Is(failure, errLocked):
+		return "the standbys lag, and its new workers cannot be held back: " + failure.Error()
 	case s.waitsForFlush():
 		return ""
 	case situation.OptedOut:

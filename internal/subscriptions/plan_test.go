@@ -1,6 +1,17 @@
 package subscriptions
 
-import "testing"
+import (
+	"errors"
+	"testing"
+)
+
+func TestAFailedHoldIsARisk(t *testing.T) {
+	for failure, safe := range map[error]bool{errors.New("too many clients"): false, errLocked: true} {
+		if why := risk(Situation{Synchronous: true}, Subscription{Commit: "on", Reachable: true}, failure); (why == "") != safe {
+			t.Errorf("%v: risk %q", failure, why)
+		}
+	}
+}
 
 func TestPlan(t *testing.T) {
 	usual, closed := Situation{Synchronous: true}, Situation{Synchronous: true, Closed: true}

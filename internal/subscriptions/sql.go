@@ -21,11 +21,17 @@ SELECT s.oid, s.subname, d.datname, s.subsynccommit, d.datallowconn,
 FROM pg_subscription s JOIN pg_database d ON d.oid = s.subdbid
 ORDER BY d.datname, s.subname`
 
+// impatient transactions never queue for long. Others would queue behind them:
+// for the lock, or for the session that the look shares with the slots.
+var impatient = pgx.TxOptions{BeginQuery: `BEGIN; SET LOCAL lock_timeout = '100ms'`}
+
 func look(ctx context.Context, server *postgres.Server) (found []Subscription, err error) {
 	err = server.Chores().Do(ctx, func(conn *pgx.Conn) error {
-		rows, _ := conn.Query(ctx, lookQuery)
-		found, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Subscription])
-		return err
+		return pgx.BeginTxFunc(ctx, conn, impatient, func(tx pgx.Tx) error {
+			rows, _ := tx.Query(ctx, lookQuery)
+			found, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Subscription])
+			return err
+		})
 	})
 	return found, err
 }
@@ -33,7 +39,10 @@ func look(ctx context.Context, server *postgres.Server) (found []Subscription, e
 // makeWait commits without waiting for the standbys itself: the workers see
 // the change only once the commit has ended.
 func makeWait(ctx context.Context, conn *pgx.Conn, oid uint32) error {
-	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return alter(ctx, tx, oid) })
+	return pgx.BeginTxFunc(ctx, conn, impatient, func(tx pgx.Tx) error {
+		_, err := alter(ctx, tx, oid)
+		return err
+	})
 }
 
 // holdWorkers returns when the standbys have everything that was committed before it.
@@ -43,8 +52,9 @@ func makeWait(ctx context.Context, conn *pgx.Conn, oid uint32) error {
 func holdWorkers(ctx context.Context, conn *pgx.Conn, oid uint32, stop bool) error {
 	// A cancelled commit would stop waiting. This one outlasts even the agent.
 	ctx = context.WithoutCancel(ctx)
-	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-		if err := alter(ctx, tx, oid); err != nil {
+	return pgx.BeginTxFunc(ctx, conn, impatient, func(tx pgx.Tx) error {
+		level, err := alter(ctx, tx, oid)
+		if err != nil {
 			return err
 		}
 		if stop {
@@ -52,29 +62,29 @@ func holdWorkers(ctx context.Context, conn *pgx.Conn, oid uint32, stop bool) err
 				return err
 			}
 		}
-		_, err := tx.Exec(ctx, `SET LOCAL synchronous_commit = on`)
+		// A hold that waited for less than the worker does would be taken again at every look.
+		_, err = tx.Exec(ctx, `SELECT set_config('synchronous_commit', $1, true)`, level)
 		return err
 	})
 }
 
-// alter sets synchronous_commit to on, or again to remote_apply. The server
-// spells the name, in the encoding of the subscription's own database.
-func alter(ctx context.Context, tx pgx.Tx, oid uint32) error {
-	if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '100ms'`); err != nil {
-		return err
-	}
+// alter sets synchronous_commit to on, or again to remote_apply, and returns which.
+// The server spells the name, in the encoding of the subscription's own database.
+func alter(ctx context.Context, tx pgx.Tx, oid uint32) (level string, err error) {
 	var statement string
 	if err := tx.QueryRow(ctx, `
-		SELECT format('ALTER SUBSCRIPTION %I SET (synchronous_commit = %L)', subname,
-		              CASE WHEN subsynccommit ILIKE 'remote_apply' THEN 'remote_apply' ELSE 'on' END)
-		FROM pg_subscription WHERE oid = $1`, oid).Scan(&statement); err != nil {
-		return err
+		SELECT level, format('ALTER SUBSCRIPTION %I SET (synchronous_commit = %L)', subname, level)
+		FROM pg_subscription, LATERAL (SELECT CASE WHEN subsynccommit ILIKE 'remote_apply' THEN 'remote_apply' ELSE 'on' END) l(level)
+		WHERE oid = $1`, oid).Scan(&level, &statement); err != nil {
+		return "", err
 	}
-	_, err := tx.Exec(ctx, statement)
-	return err
+	_, err = tx.Exec(ctx, statement)
+	return level, err
 }
 
 const lockNotAvailable = "55P03"
+
+var errLocked = errors.New("another session has it locked; end that session's transaction")
 
 // cause leaves out the driver's account of the connection, since the status is public.
 func cause(err error) error {
@@ -83,7 +93,7 @@ func cause(err error) error {
 	case !refused:
 		return err
 	case refusal.Code == lockNotAvailable:
-		return errors.New("another session has it locked; end that session's transaction")
+		return errLocked
 	}
 	return errors.New(refusal.Message)
 }
