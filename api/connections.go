@@ -15,9 +15,16 @@ const maxConnections = 512
 // connections makes room for a new client by hanging up on the one that has gone
 // longest without progress. To queue the new one instead would let slow clients starve health checks.
 type connections struct {
+	limit   int
 	mu      sync.Mutex
 	byAge   list.List
 	entries map[net.Conn]*list.Element
+}
+
+// LimitConnections has a server keep at most limit connections, in a way that slow clients cannot fill.
+func LimitConnections(server *http.Server, limit int) {
+	open := &connections{limit: limit, entries: map[net.Conn]*list.Element{}}
+	server.ConnContext, server.ConnState = open.context, open.track
 }
 
 // track is the server's ConnState.
@@ -32,7 +39,7 @@ func (c *connections) track(conn net.Conn, state http.ConnState) {
 	default:
 		c.entries[conn] = c.byAge.PushBack(conn)
 	}
-	if c.byAge.Len() > maxConnections {
+	if c.byAge.Len() > c.limit {
 		oldest, _ := c.byAge.Front().Value.(net.Conn)
 		c.forget(oldest)
 		if secured, ok := oldest.(*tls.Conn); ok {

@@ -4,7 +4,6 @@
 package api
 
 import (
-	"container/list"
 	"context"
 	stdlog "log"
 	"maps"
@@ -104,12 +103,9 @@ type server struct {
 func NewServer(node Node, peers http.Handler, log hclog.Logger) *http.Server {
 	running, stop := context.WithCancel(context.Background())
 	s := &server{node: node, log: log, running: running}
-	open := &connections{entries: map[net.Conn]*list.Element{}}
 	httpServer := &http.Server{
 		Handler:        s.routes(peers),
 		BaseContext:    func(net.Listener) context.Context { return running },
-		ConnContext:    open.context,
-		ConnState:      open.track,
 		ReadTimeout:    clientPatience,
 		WriteTimeout:   clientPatience,
 		IdleTimeout:    time.Minute,
@@ -117,6 +113,7 @@ func NewServer(node Node, peers http.Handler, log hclog.Logger) *http.Server {
 		ErrorLog:       stdlog.New(serverLog{log}, "", 0),
 	}
 	httpServer.RegisterOnShutdown(stop)
+	LimitConnections(httpServer, maxConnections)
 	return httpServer
 }
 

@@ -11,8 +11,10 @@ import (
 // Passwordless has the networks that pg_hba.conf admits with no password. A watcher
 // is told only of those that it could connect from, and so find out by trying.
 type Passwordless struct {
-	Trust []netip.Prefix `json:"trust,omitempty"`
-	Ident []netip.Prefix `json:"ident,omitempty"`
+	// Caller is the watcher's address as the member sees it.
+	Caller netip.Addr     `json:"caller"`
+	Trust  []netip.Prefix `json:"trust,omitempty"`
+	Ident  []netip.Prefix `json:"ident,omitempty"`
 }
 
 var everywhere = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
@@ -32,7 +34,7 @@ func passwordlessFor(watcher netip.Addr, access *pgstate.Access, networks func()
 	if access == nil {
 		return nil
 	}
-	told := &Passwordless{}
+	told := &Passwordless{Caller: watcher}
 	if len(access.Passwordless) == 0 {
 		return told
 	}

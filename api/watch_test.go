@@ -72,19 +72,20 @@ func TestAWatcherLearnsOnlyOfRulesThatItCouldUse(t *testing.T) {
 		rule          pgstate.HostRule
 		watcher, want string
 	}{
-		{pgstate.HostRule{Network: network("127.0.0.1/32")}, "10.0.0.1", "&{[127.0.0.1/32] []}"},
-		{pgstate.HostRule{Network: network("127.0.0.1/32")}, "10.0.0.2", "&{[] []}"},
-		{pgstate.HostRule{Network: network("10.7.0.0/16")}, "10.0.0.1", "&{[] []}"},
-		{pgstate.HostRule{Word: "samehost"}, "127.0.0.1", "&{[127.0.0.1/32 10.0.0.1/32] []}"},
-		{pgstate.HostRule{Word: "db1.example"}, "10.0.0.1", "&{[127.0.0.1/32 10.0.0.1/32] []}"},
-		{pgstate.HostRule{Word: "localhost", Ident: true}, "10.0.0.1", "&{[] [127.0.0.1/32]}"},
-		{pgstate.HostRule{Word: "samenet"}, "10.0.0.2", "&{[10.0.0.0/24] []}"},
-		{pgstate.HostRule{Word: "all"}, "10.0.0.1", "&{[] []}"},
-		{pgstate.HostRule{Word: "all", Ident: true}, "10.0.0.2", "&{[] [0.0.0.0/0]}"},
+		{pgstate.HostRule{Network: network("127.0.0.1/32")}, "10.0.0.1", "[127.0.0.1/32] []"},
+		{pgstate.HostRule{Network: network("127.0.0.1/32")}, "10.0.0.2", "[] []"},
+		{pgstate.HostRule{Network: network("10.7.0.0/16")}, "10.0.0.1", "[] []"},
+		{pgstate.HostRule{Word: "samehost"}, "127.0.0.1", "[127.0.0.1/32 10.0.0.1/32] []"},
+		{pgstate.HostRule{Word: "db1.example"}, "10.0.0.1", "[127.0.0.1/32 10.0.0.1/32] []"},
+		{pgstate.HostRule{Word: "localhost", Ident: true}, "10.0.0.1", "[] [127.0.0.1/32]"},
+		{pgstate.HostRule{Word: "samenet"}, "10.0.0.2", "[10.0.0.0/24] []"},
+		{pgstate.HostRule{Word: "all"}, "10.0.0.1", "[] []"},
+		{pgstate.HostRule{Word: "all", Ident: true}, "10.0.0.2", "[] [0.0.0.0/0]"},
 	} {
 		access := &pgstate.Access{Passwordless: []pgstate.HostRule{c.rule}}
-		if got := fmt.Sprint(passwordlessFor(netip.MustParseAddr(c.watcher), access, own)); got != c.want {
-			t.Errorf("of %+v, %s is told %s, not %s", c.rule, c.watcher, got, c.want)
+		told := passwordlessFor(netip.MustParseAddr(c.watcher), access, own)
+		if fmt.Sprint(told.Trust, told.Ident) != c.want || told.Caller.String() != c.watcher {
+			t.Errorf("of %+v, %s is told %v, not %s", c.rule, c.watcher, told, c.want)
 		}
 	}
 }

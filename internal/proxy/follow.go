@@ -75,7 +75,11 @@ func (t *tracker) hear(ctx context.Context, e *endpoint, a *api.Announcement, po
 		if e.Announcement != nil && e.Location != a.Location {
 			e.starvedAt = time.Time{}
 		}
-		e.Announcement, e.heardAt, e.inTouch, e.polled, e.problem = a, time.Now(), true, polled, ""
+		if a.Passwordless != nil {
+			e.rules = *a.Passwordless
+		}
+		e.Announcement, e.heardAt, e.polled = a, time.Now(), polled
+		e.inTouch, e.displaced, e.problem = true, false, ""
 	})
 	return nil
 }
@@ -84,5 +88,5 @@ func (t *tracker) lose(e *endpoint, err error) {
 	if e.problem == "" || errors.Is(err, errStranger) && e.problem != err.Error() {
 		t.log.Warn("out of touch with a member; trying again", "at", e.address, "error", err)
 	}
-	e.inTouch, e.problem = false, err.Error()
+	e.inTouch, e.displaced, e.problem = false, e.displaced || errors.Is(err, errStranger), err.Error()
 }

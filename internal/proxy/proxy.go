@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/net/netutil"
 
 	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/dcs"
@@ -129,8 +128,9 @@ func (p *Proxy) Run(stop context.Context) {
 	var draining atomic.Bool
 	server := &http.Server{Handler: t.handler(&draining), ReadTimeout: httpPatience, WriteTimeout: httpPatience, MaxHeaderBytes: 16 << 10}
 	server.SetKeepAlivesEnabled(false)
+	api.LimitConnections(server, maxHTTPConnections)
 	defer func() { _ = server.Close() }()
-	go func() { _ = server.Serve(netutil.LimitListener(p.http, maxHTTPConnections)) }()
+	go func() { _ = server.Serve(p.http) }()
 
 	context.AfterFunc(stop, func() {
 		log.Info("stopping: taking no more connections, and waiting for the open ones", "drain", p.options.Drain)

@@ -21,12 +21,16 @@ type report struct {
 	heardAt time.Time
 	// inTouch is false once the stream has ended or fallen silent.
 	inTouch bool
+	// displaced says that a member of another cluster has since answered at its address.
+	displaced bool
 	// polled says that it comes from health checks.
 	polled bool
 	// server has no address while its name does not resolve.
 	server relay.Server
 	// source is the address from which the proxy reaches the server.
 	source netip.Addr
+	// rules are the last that it told. They stand while it cannot tell.
+	rules api.Passwordless
 	// beside says that the server is on the proxy's host.
 	beside bool
 	// starvedAt is since when it has received none of the WAL that it lacks; zero if it lacks none.
@@ -67,10 +71,12 @@ func judge(last verdict, reports []report, now time.Time) verdict {
 		return verdict{}
 	}
 	for _, r := range reports {
-		if r.inTouch && r.Name == last.leader.Name {
-			if r.Readable {
-				return verdict{}
-			}
+		switch {
+		case r.Name != last.leader.Name && r.server.Address != last.leader.server.Address:
+			// It is neither the leader, nor a member that has been given the leader's address.
+		case r.inTouch && r.Readable:
+			return verdict{}
+		case r.inTouch || r.displaced:
 			last.open = false
 		}
 	}
@@ -92,7 +98,7 @@ func route(v verdict, reports []report, options *Options, now time.Time) *relay.
 	routes := &relay.Routes{Open: v.open, Trust: map[relay.Server]relay.Trust{}}
 	guard := func(r *report) {
 		if !options.AllowTrust {
-			routes.Trust[r.server] = r.trust()
+			routes.Trust[r.server] = r.trust(reports)
 		}
 	}
 	if v.leader != nil {
@@ -120,18 +126,31 @@ func (v verdict) location() wal.LSN {
 	return v.leader.Location
 }
 
-// trust is what the member's server grants to the proxy's address.
-func (r *report) trust() (trust relay.Trust) {
-	if r.Passwordless == nil || !r.source.IsValid() {
-		return relay.Trust{Unknown: r.beside || !r.source.IsValid()}
-	}
-	for _, network := range r.Passwordless.Trust {
-		if network.Contains(r.source) {
-			trust.Networks = append(trust.Networks, network)
+// trust is what the member's server grants to the proxy's address. A member that is
+// heard at several addresses tells, at each, only the rules for that way in.
+func (r *report) trust(reports []report) relay.Trust {
+	trust := relay.Trust{Unknown: !r.source.IsValid() || r.beside && r.Passwordless == nil}
+	for _, other := range append([]report{*r}, reports...) {
+		if other.server != r.server {
+			continue
 		}
+		for _, network := range other.rules.Trust {
+			if other.comesFrom(network) {
+				trust.Networks = append(trust.Networks, network)
+			}
+		}
+		trust.Ident = trust.Ident || slices.ContainsFunc(other.rules.Ident, other.comesFrom)
 	}
-	trust.Ident = slices.ContainsFunc(r.Passwordless.Ident, func(network netip.Prefix) bool { return network.Contains(r.source) })
+	slices.SortFunc(trust.Networks, netip.Prefix.Compare)
+	trust.Networks = slices.Compact(trust.Networks)
 	return trust
+}
+
+// comesFrom reports whether the server sees the proxy in a network. Behind NAT only the member
+// knows from where that is, but loopback is then merely something in front of its REST API.
+func (r *report) comesFrom(network netip.Prefix) bool {
+	seen := r.rules.Caller
+	return network.Contains(r.source) || !r.beside && !seen.IsLoopback() && seen.Is4() == r.source.Is4() && network.Contains(seen)
 }
 
 func byName(a, b report) int {

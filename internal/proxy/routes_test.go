@@ -30,6 +30,7 @@ func silent(r *report)     { r.inTouch = false }
 func longSilent(r *report) { r.inTouch, r.heardAt = false, now.Add(-time.Hour) }
 func unready(r *report)    { r.Writable, r.Readable = false, false }
 func rebuilt(r *report)    { r.SystemID = "another" }
+func atA(r *report)        { r.server.Address = says("a", 0, "").server.Address }
 func patroni(r *report)    { r.polled, r.Term, r.Timeline = true, 0, 9 }
 
 func TestWhoLeadsAfterA(t *testing.T) {
@@ -45,6 +46,7 @@ func TestWhoLeadsAfterA(t *testing.T) {
 		"a third member knows of a successor": {[]report{says("a", 5, "a"), says("c", 7, "b")}, "nobody"},
 		"a successor speaks before it stops":  {[]report{says("a", 5, "a"), says("b", 7, "b")}, "b"},
 		"it has become a standby":             {[]report{says("a", 0, "")}, "nobody"},
+		"a standby is given its address":      {[]report{says("b", 5, "a", atA)}, "nobody"},
 		"an older primary wakes":              {[]report{says("a", 5, "a", silent), says("b", 3, "b")}, "a"},
 		"the cluster is restored from backup": {[]report{says("a", 5, "a", longSilent), says("b", 1, "b")}, "b"},
 		"a namesake cluster appears":          {[]report{says("b", 9, "b", rebuilt), says("a", 5, "a")}, "a"},
@@ -93,6 +95,7 @@ func TestStandbysAreHeldToTheLagLimit(t *testing.T) {
 
 func TestOnlyRulesThatMatchTheProxyCount(t *testing.T) {
 	loopback := []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")}
+	subnet := []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}
 	for _, c := range []struct {
 		source string
 		beside bool
@@ -104,10 +107,20 @@ func TestOnlyRulesThatMatchTheProxyCount(t *testing.T) {
 		{"10.0.0.1", true, &api.Passwordless{Trust: loopback, Ident: loopback}, "{false false []}"},
 		{"10.0.0.1", true, nil, "{true false []}"},
 		{"10.0.0.9", false, nil, "{false false []}"},
+		// Behind NAT, and behind a reverse proxy for the REST API.
+		{"172.17.0.2", false, &api.Passwordless{Caller: netip.MustParseAddr("10.0.0.9"), Trust: subnet}, "{false false [10.0.0.0/24]}"},
+		{"10.0.0.9", false, &api.Passwordless{Caller: netip.MustParseAddr("127.0.0.1"), Trust: loopback}, "{false false []}"},
 	} {
 		r := says("a", 1, "a", func(r *report) { r.source, r.beside, r.Passwordless = netip.MustParseAddr(c.source), c.beside, c.told })
-		if got := fmt.Sprint(r.trust()); got != c.want {
-			t.Errorf("from %s, told %v: %s, not %s", c.source, c.told, got, c.want)
+		// The same member, heard over IPv6, tells of none of these rules.
+		overIPv6 := r
+		if c.told != nil {
+			r.rules = *c.told
+		}
+		for _, heard := range []report{r, overIPv6} {
+			if got := fmt.Sprint(heard.trust([]report{r, overIPv6})); got != c.want {
+				t.Errorf("from %s, told %v: %s, not %s", c.source, c.told, got, c.want)
+			}
 		}
 	}
 }

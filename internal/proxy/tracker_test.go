@@ -96,11 +96,55 @@ func TestANameMayComeLateMoveAndBeTakenByAStranger(t *testing.T) {
 	stop()
 	serve(t, "127.0.0.2:"+port, streaming(api.Announcement{Scope: "theirs", Name: "x", Address: "pod:1", Writable: true, Term: 9}))
 	tracker.shows(t, `it belongs to cluster \"theirs\"`)
-	tracker.shows(t, `"ready":true,"primary":{"name":"a"`)
+	tracker.shows(t, `"ready":true,"primary":null`)
 
 	serve(t, "127.0.0.3:"+port, streaming(a))
 	dns.Store("pod", "127.0.0.3")
 	tracker.shows(t, `"primary":{"name":"a","address":"127.0.0.3:5432"}`)
+}
+
+func TestRulesStandWhileAMemberCannotTellThem(t *testing.T) {
+	t.Parallel()
+	a := api.Announcement{Scope: "ours", Name: "a", Address: "127.0.0.4:5432", Writable: true, Term: 1}
+	a.Passwordless = &api.Passwordless{Ident: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}}
+	port, stop := serve(t, "127.0.0.4:0", streaming(a))
+	tracker := track(t, Options{Members: []string{"http://127.0.0.4:" + port}}, nil)
+	tracker.shows(t, `"term":1`)
+
+	stop()
+	a.Term, a.Passwordless = 2, nil
+	serve(t, "127.0.0.4:"+port, streaming(a))
+	tracker.shows(t, `"term":2`)
+	if routes := tracker.relay.Routes(); !routes.Trust[routes.Leader].Ident {
+		t.Error("the ident rule is forgotten")
+	}
+}
+
+func TestSilentClientsDoNotStarveHealthChecks(t *testing.T) {
+	t.Parallel()
+	const anyPort = "127.0.0.1:0"
+	port, _ := serve(t, anyPort, streaming(api.Announcement{Scope: "ours", Name: "a"}))
+	p, err := Listen(Options{
+		PrimaryListen: anyPort, ReplicaListen: anyPort, HTTPListen: anyPort, Members: []string{"http://127.0.0.1:" + port}, Log: hclog.NewNullLogger(),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	go p.Run(t.Context())
+	const rounds = 6
+	for range rounds * maxHTTPConnections {
+		conn, err := net.Dial("tcp", p.HTTP)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = conn.Close() })
+	}
+	// In a queue, the check would wait for every round of them to time out.
+	response, err := (&http.Client{Timeout: (rounds - 1) * httpPatience}).Get("http://" + p.HTTP + "/liveness")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = response.Body.Close()
 }
 
 func TestAMemberWithNoStreamIsPolled(t *testing.T) {
