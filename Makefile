@@ -48,7 +48,7 @@ test-k8s:
 # The linter's cache holds paths, so one shared between checkouts reports another's findings.
 lint:
 	@linter=$$(scripts/need golangci-lint); GOLANGCI_LINT_CACHE=$(CURDIR)/.cache/lint "$$linter" run ./...
-	@helm=$$(scripts/need helm); "$$helm" lint --strict charts/pgbaton
+	@helm=$$(scripts/need helm); "$$helm" lint --strict charts/pgbaton --values e2e/kube/values.yaml
 
 bench:
 	@$(with_cluster); scripts/need companions; PATRONI=$$(scripts/need patroni); export PATRONI; go run ./e2e/bench $(ARGS)

@@ -23,7 +23,8 @@ func TestThreeAgentsStartedAtOnceMakeOneCluster(t *testing.T) {
 }
 
 func TestASingleNodeRestartsItsOwnPostgreSQL(t *testing.T) {
-	s, only := begin(t, lab.Options{Nodes: 1})
+	// With no bin_dir, its programs are found on PATH.
+	s, only := begin(t, lab.Options{Nodes: 1, Local: lab.Settings{"postgresql.bin_dir": ""}})
 
 	s.must(only.Kill(lab.PostgreSQL))
 	s.acknowledged()

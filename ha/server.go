@@ -1,6 +1,7 @@
 package ha
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -146,7 +147,7 @@ func (n *Node) noteExit(seen *pgstate.Observation) {
 	if seen.ChildCrashed {
 		s.crashes++
 	}
-	s.exits.record(n.now, errors.New(seen.Detail), 100*time.Millisecond, 5*time.Second)
+	s.exits.record(n.now, errors.New(cmp.Or(seen.Detail, "cause unknown")), 100*time.Millisecond, 5*time.Second)
 }
 
 // learnData takes in a description of the data directory.
