@@ -60,7 +60,7 @@ type study struct {
 	run  func(context.Context, plan) error
 }
 
-var studies []study
+var studies = []study{{"slots", studySlots}, {"routes", studyRoutes}, {"pgbouncer", studyPgBouncer}, {"proxy-throughput", proxyThroughput}}
 
 const rejoinName, largeName = "rejoin", "large"
 

@@ -15,8 +15,6 @@ import (
 	"github.com/pgbaton/pgbaton/e2e/lab"
 )
 
-func init() { studies = append(studies, study{"pgbouncer", studyPgBouncer}) }
-
 const (
 	// switchoversPerRun makes twenty of the default runs.
 	switchoversPerRun = 4

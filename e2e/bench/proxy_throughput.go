@@ -21,8 +21,6 @@ import (
 	"github.com/pgbaton/pgbaton/e2e/lab"
 )
 
-func init() { studies = append(studies, study{"proxy-throughput", proxyThroughput}) }
-
 const (
 	selectSeconds   = 2
 	idleConnections = 5000

@@ -14,8 +14,6 @@ import (
 	"github.com/pgbaton/pgbaton/e2e/lab"
 )
 
-func init() { studies = append(studies, study{"routes", studyRoutes}) }
-
 // A route is a way to the primary.
 type route struct {
 	name string

@@ -17,8 +17,6 @@ const (
 	slotsTarget = 100 * time.Millisecond
 )
 
-func init() { studies = append(studies, study{"slots", studySlots}) }
-
 // A slotCluster is one side of the comparison. The sides differ only in their slots.
 type slotCluster struct {
 	*lab.Lab

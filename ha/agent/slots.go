@@ -11,6 +11,7 @@ import (
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/slots"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -118,7 +119,7 @@ func (p *slotKeeping) run() {
 		p.interrupt.Store(&cancel)
 		began, s := time.Now(), a.Snapshot()
 		// A server that is stopping or changing its role fails whatever was under way.
-		if err := p.round(ctx, s); err != nil && ctx.Err() == nil && undisturbed(s, a.Snapshot()) {
+		if err := p.round(ctx, s); err != nil && ctx.Err() == nil && !postgres.Down(err) && undisturbed(s, a.Snapshot()) {
 			a.server.WarnSparingly("cannot keep the slots", "error", err)
 		}
 		cancel()
