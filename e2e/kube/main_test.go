@@ -30,7 +30,7 @@ type step struct {
 type report struct{ strings.Builder }
 
 func (r *report) add(name string, start time.Time, gap string) {
-	fmt.Fprintf(r, "| %-42s | %5.1f s | %-22s |\n", name, time.Since(start).Seconds(), gap)
+	fmt.Fprintf(&r.Builder, "| %-42s | %5.1f s | %-22s |\n", name, time.Since(start).Seconds(), gap)
 }
 
 func startCluster(t *testing.T) (*kube.Cluster, *report) {

@@ -81,9 +81,15 @@ func (r *release) nothingStale() error {
 	return errors.Join(errs...)
 }
 
-func (r *release) etcdctl(args ...string) string {
+// etcdctl keeps trying, since a member that has just joined is healthy some seconds before it serves clients.
+func (r *release) etcdctl(args ...string) (output string) {
 	r.t.Helper()
-	return r.run(append([]string{"kubectl", "exec", r.object("-etcd-0"), "--container=etcd", "--", "etcdctl"}, args...)...)
+	command := append([]string{"kubectl", "exec", r.object("-etcd-0"), "--container=etcd", "--", "etcdctl"}, args...)
+	r.eventually(func() (err error) {
+		output, err = r.Run(r.t.Context(), command...)
+		return err
+	})
+	return output
 }
 
 func names(pods []pod, except ...pod) []string {
