@@ -108,8 +108,9 @@ func saveLogs(t *testing.T, cluster *kube.Cluster) {
 	const script = `kubectl get events --sort-by=.lastTimestamp >"$2/events.log"; cp "$1"/*.log "$1"/kept/* "$2"
 		kubectl get pods -o wide; kubectl logs --selector "app.kubernetes.io/component in (postgresql,hook,test)" --prefix --tail 10`
 	state, err := cluster.Run(ctx, "sh", "-c", script, "sh", filepath.Join(cluster.Dir, "log"), dir)
+	// A pod may vanish while its log is read, which is no failure of the chart.
 	if err != nil {
-		t.Error(err)
+		state = err.Error()
 	}
 	if t.Failed() {
 		t.Log("\n" + state)
