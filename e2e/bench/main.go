@@ -210,8 +210,8 @@ func runAll(ctx context.Context, jobs []func(), atOnce int) {
 // healTimeout is how long a cluster gets to become whole.
 const healTimeout = 3 * time.Minute
 
-// withCluster calls use with a new, whole cluster. If that fails, it shows the
-// agents' last lines.
+// withCluster calls use with a new, whole cluster. If that fails, or with
+// PGBATON_KEEP set, it shows the agents' last lines.
 func withCluster(ctx context.Context, s system, options lab.Options, use func(*lab.Lab) error) (err error) {
 	dynamic := lab.Settings{}
 	maps.Copy(dynamic, s.dynamic)
@@ -224,7 +224,7 @@ func withCluster(ctx context.Context, s system, options lab.Options, use func(*l
 		return err
 	}
 	defer func() {
-		if err != nil && ctx.Err() == nil {
+		if (err != nil || os.Getenv("PGBATON_KEEP") != "") && ctx.Err() == nil {
 			log.Printf("%s: %v\n%s", s.name, err, l.Postmortem())
 		}
 		err = errors.Join(err, l.Close())

@@ -24,6 +24,7 @@ import (
 	"github.com/pgbaton/pgbaton/internal/nodestate"
 	"github.com/pgbaton/pgbaton/internal/peer"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
+	"github.com/pgbaton/pgbaton/internal/pgbouncer"
 	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/slots"
 	"github.com/pgbaton/pgbaton/internal/wal"
@@ -47,6 +48,7 @@ type agent struct {
 	server      *postgres.Server
 	repairer    *rewind.Repairer
 	peers       *peer.Sender[ha.Report]
+	consoles    pgbouncer.Sessions
 	publisher   *publisher
 	rest        *restServer
 	slotKeeping atomic.Pointer[slotKeeping]

@@ -38,7 +38,7 @@ func (a *agent) recallPauses() error {
 
 // performOnPools is perform for the actions that concern PgBouncer.
 func (a *agent) performOnPools(action ha.Action) ha.Event {
-	poolers := &pgbouncer.Poolers{PgBouncer: a.Local().PgBouncer, Warn: a.log.Warn}
+	poolers := &pgbouncer.Poolers{PgBouncer: a.Local().PgBouncer, Warn: a.log.Warn, Kept: &a.consoles}
 	switch action := action.(type) {
 	case ha.SurveyPools:
 		ctx, cancel := context.WithTimeout(a.ctx, clock.Until(action.Until))

@@ -1,6 +1,6 @@
 // Package pgbouncer pauses and resumes PgBouncer's pools through its admin console.
 //
-// It does not decide when, and remembers nothing. It connects only to the
+// It does not decide when. It connects only to the
 // addresses in its settings, and logs what it cannot do.
 package pgbouncer
 
@@ -19,6 +19,32 @@ import (
 type Poolers struct {
 	config.PgBouncer
 	Warn func(message string, args ...any)
+	// Kept, if set, has the session that paused a pool wait to resume it, which saves clients a login's time.
+	Kept *Sessions
+}
+
+// Sessions are open consoles, by pool.
+type Sessions struct{ consoles sync.Map }
+
+func (s *Sessions) keep(pool cluster.Pool, c *console) {
+	if s == nil {
+		c.close()
+	} else if old, had := s.consoles.Swap(pool, c); had {
+		old.(*console).close()
+	}
+}
+
+// resume reports whether a kept session has resumed the pool.
+func (s *Sessions) resume(ctx context.Context, pool cluster.Pool) bool {
+	if s == nil {
+		return false
+	}
+	kept, had := s.consoles.LoadAndDelete(pool)
+	if !had {
+		return false
+	}
+	defer kept.(*console).close()
+	return kept.(*console).run(ctx, "RESUME", pool.Database) == nil
 }
 
 // Survey returns the pools that can be paused, and that nobody has.
@@ -80,7 +106,6 @@ func (p *Poolers) Pause(ctx context.Context, pools []cluster.Pool) []cluster.Poo
 			p.Warn(notPaused, "pool", pool, "reason", err)
 			return false
 		}
-		defer c.close()
 		waiting, drained := context.WithCancel(ctx)
 		var watcher sync.WaitGroup
 		watcher.Go(func() { p.watchDrain(waiting, pool, drained) })
@@ -88,24 +113,33 @@ func (p *Poolers) Pause(ctx context.Context, pools []cluster.Pool) []cluster.Poo
 		interrupted := waiting.Err() != nil
 		drained()
 		watcher.Wait()
+		if err == nil {
+			p.Kept.keep(pool, c)
+			return true
+		}
+		c.close()
 		switch {
 		case says(err, "already suspended/paused") || namesNoPool(err):
 			p.Warn(notPaused, "pool", pool, "reason", err)
 			return false
-		case err != nil && ctx.Err() != nil:
+		case ctx.Err() != nil:
 			p.Warn("transactions in PgBouncer have outlasted pgbouncer.pause_timeout; the handover will end them", "pool", pool)
-		case err != nil && !interrupted:
+		case !interrupted:
 			p.Warn("PgBouncer did not confirm its pause", "pool", pool, "error", err)
 		}
 		return true
 	})
 }
 
-const drainPoll = 15 * time.Millisecond
+const (
+	// usualDrain is how long a PAUSE is left alone: a login takes PgBouncer's one thread from the transactions.
+	usualDrain = 60 * time.Millisecond
+	drainPoll  = 15 * time.Millisecond
+)
 
 // watchDrain calls drained once a pending PAUSE waits for nothing that will end soon.
 func (p *Poolers) watchDrain(ctx context.Context, pool cluster.Pool, drained func()) {
-	if !sleep(ctx, drainPoll) {
+	if !sleep(ctx, usualDrain) {
 		return
 	}
 	c, err := p.open(ctx, pool)
@@ -129,6 +163,9 @@ func (p *Poolers) watchDrain(ctx context.Context, pool cluster.Pool, drained fun
 // Resume resumes pools, and returns those that may still be paused.
 func (p *Poolers) Resume(ctx context.Context, pools []cluster.Pool) []cluster.Pool {
 	return filter(pools, func(pool cluster.Pool) bool {
+		if p.Kept.resume(ctx, pool) {
+			return false
+		}
 		c, err := p.open(ctx, pool)
 		if err == nil {
 			defer c.close()

@@ -137,7 +137,8 @@ func (s *Server) question(ctx context.Context, r *run) (o pgstate.Observation) {
 			return err
 		}
 		o.Pending = s.pendingChanges(ctx, conn, r, reloadedAt)
-		o.Access = s.probes.access.look(ctx, conn, reloadedAt)
+		rules, _ := listPath(s.config.Load(), "hba_file", hbaFile)
+		o.Access = s.probes.access.look(ctx, conn, reloadedAt, rules)
 		o.Outgrown = o.Replay == pgstate.Paused && s.seemsOutgrown(ctx, conn, r)
 		return nil
 	})
