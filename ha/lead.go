@@ -222,7 +222,8 @@ func (n *Node) becomePrimary() Decision {
 func (n *Node) serve(stored Decision) Decision {
 	l, s := n.lead, &n.server
 	// The checkpoint must not compete with the first commits, nor wait for ever on them.
-	if !l.checkpointed && (l.confirmed || !n.within(n.beat(), l.servingAt)) {
+	// After a switchover no rewind waits for it, so it lets the clients reconnect first.
+	if !l.checkpointed && (l.confirmed && !l.takeover.Planned || !n.within(n.beat(), l.servingAt)) {
 		l.checkpointed = n.checkpointedSince(l.servingTurn)
 	}
 	handover := n.prepareSwitchover()

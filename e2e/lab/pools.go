@@ -99,12 +99,16 @@ func (l *Lab) StartPooler(ctx context.Context, p Pooler, route string) error {
 	if err != nil {
 		return err
 	}
+	// One failed login would close the pool for server_login_retry.
+	if err := l.AwaitRoute(ctx, route); err != nil {
+		return err
+	}
+	// The role's stored secret, as the manual advises.
+	secret, err := l.Ask(ctx, route, "SELECT rolpassword FROM pg_authid WHERE rolname = current_user")
 	path := filepath.Join(l.Home, fmt.Sprint("pgbouncer-", p))
-	err = errors.Join(
-		os.WriteFile(l.Clients.Path(path+".users"), fmt.Appendf(nil, "%q %q\n%q %q\n", Superuser, SuperuserPassword, poolerAdmin, PoolerPassword), 0o644),
-		os.WriteFile(l.Clients.Path(path+".ini"), fmt.Appendf(nil, poolerConfig, host, port, clientAddress, p, path+".users", poolerAdmin), 0o644),
-		// One failed login would close the pool for server_login_retry.
-		l.AwaitRoute(ctx, route))
+	err = errors.Join(err,
+		os.WriteFile(l.Clients.Path(path+".users"), fmt.Appendf(nil, "%q %q\n%q %q\n", Superuser, secret, poolerAdmin, PoolerPassword), 0o644),
+		os.WriteFile(l.Clients.Path(path+".ini"), fmt.Appendf(nil, poolerConfig, host, port, clientAddress, p, path+".users", poolerAdmin), 0o644))
 	if err != nil {
 		return err
 	}
