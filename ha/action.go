@@ -44,7 +44,10 @@ type Probe struct{}
 type Save struct{ Memory Memory }
 
 // Checkpoint forces a checkpoint on the primary. Checkpointed follows.
-type Checkpoint struct{}
+type Checkpoint struct {
+	// NewSegment begins one first. After a promotion, standbys stream the last segment again from its start.
+	NewSegment bool
+}
 
 // TendSlots makes the members' slots on this node match Keep, and drops those
 // of the members in Drop. SlotsTended follows.

@@ -238,7 +238,7 @@ func (n *Node) checkpointedSince(turn uint64) bool {
 	}
 	if s.checkpointing == 0 && !n.before(s.checkpointRetry.at) {
 		s.checkpointing = n.turn
-		n.do(Checkpoint{})
+		n.do(Checkpoint{NewSegment: n.switchover != nil})
 	}
 	return false
 }

@@ -113,3 +113,12 @@ func LeaveGap(ctx context.Context, server *postgres.Server, fork wal.LSN) error 
 		}
 	})
 }
+
+// BeginSegment switches a primary's WAL segment, unless little is in it or the padding would take long to stream.
+func BeginSegment(ctx context.Context, server *postgres.Server) error {
+	return server.Chores().Do(ctx, func(conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, `SELECT pg_switch_wal() FROM pg_walfile_name_offset(pg_current_wal_insert_lsn())
+			WHERE file_offset > pg_size_bytes('2MB') AND pg_size_bytes(current_setting('wal_segment_size')) - file_offset < pg_size_bytes('16MB')`)
+		return err
+	})
+}

@@ -216,6 +216,9 @@ func (a *agent) perform(action ha.Action) ha.Event {
 	case ha.Checkpoint:
 		// A slow server's answer from before the checkpoint must not pass for one from after it.
 		defer a.server.Changed()
+		if action.NewSegment {
+			_ = promote.BeginSegment(a.ctx, a.server) // it only saves time, and the checkpoint reports a sick server
+		}
 		return ha.Checkpointed{Err: promote.Checkpoint(a.ctx, a.server)}
 	case ha.TendSlots:
 		ctx, cancel := context.WithTimeout(a.ctx, slotsTimeout)
