@@ -130,9 +130,9 @@ type Drain struct{ Setup pgstate.Setup }
 // is a primary. A promotion that failed or was cancelled may still happen.
 type Promote struct {
 	Setup pgstate.Setup
-	// LeaveGap wastes some WAL first, so that a logical consumer which resumes
+	// Gap is how much WAL to waste first, so that a logical consumer which resumes
 	// from a position past the fork skips no commit of the new timeline.
-	LeaveGap bool
+	Gap uint64
 }
 
 // Trim removes a stopped server's WAL past a position, and the timelines that

@@ -224,7 +224,7 @@ const mostRealignments = 5
 func (n *Node) rejoin() Decision {
 	f := &n.follower
 	leader := f.heartbeat.From.Name
-	if heartbeat := f.heartbeat.Heartbeat; !heartbeat.Writable && !heartbeat.Awaited && n.within(n.beat(), n.store.knownAt) {
+	if heartbeat := f.heartbeat.Heartbeat; !heartbeat.Writable && !heartbeat.Awaited && n.within(headStart, n.store.knownAt) {
 		return busy("waiting for %s to take writes before I add to its load", leader)
 	}
 	verdict := n.judge()

@@ -24,6 +24,9 @@ type lagMeter struct {
 	behind time.Duration
 	bytes  cluster.Lag
 	known  bool
+	// pace is how much WAL the leader wrote in about a second, up to lap.
+	pace uint64
+	lap  sighting
 }
 
 type sighting struct {
@@ -37,6 +40,11 @@ const longestTrail = 128
 func (m *lagMeter) leaderAt(lsn wal.LSN, now mono.Instant) bool {
 	if lsn <= m.leader {
 		return false
+	}
+	if elapsed := now.Sub(m.lap.at); m.lap.lsn == 0 {
+		m.lap = sighting{lsn, now}
+	} else if elapsed >= time.Second {
+		m.pace, m.lap = uint64(float64(m.lap.lsn.Behind(lsn))/elapsed.Seconds()), sighting{lsn, now}
 	}
 	if len(m.trail) == longestTrail {
 		// Forget every other sighting: the lag is then told more coarsely.

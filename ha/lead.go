@@ -3,6 +3,7 @@ package ha
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
 	"github.com/pgbaton/pgbaton/internal/cluster"
@@ -23,8 +24,8 @@ type leadership struct {
 
 	// founding says that the data starts as a primary, with no promotion.
 	founding bool
-	// leavesGap is for Promote. The term is closed meanwhile, so that no commit comes first.
-	leavesGap bool
+	// gap is for Promote.
+	gap uint64
 	// restarted says that it has been the primary in this term already.
 	restarted bool
 	// servingTurn is when PostgreSQL was first seen as the primary; zero before.
@@ -52,7 +53,7 @@ type leadership struct {
 type claim struct {
 	list             cluster.Quorum
 	founding, closed bool
-	leavesGap        bool
+	gap              uint64
 	previous         *cluster.Record
 	takeover         takeover
 }
@@ -83,7 +84,7 @@ func (n *Node) claim(list cluster.Quorum, why Decision) Decision {
 	}
 	n.claimed = claim{list: list, founding: last == nil, closed: last != nil && last.Leader == n.self(),
 		previous: last, takeover: n.beginTakeover()}
-	n.claimed.leavesGap = n.consumersMayBeAhead(n.claimed.takeover)
+	n.claimed.gap = n.gapForConsumers(n.claimed.takeover)
 	n.propose(cluster.Lead, n.store.lease.ID, record)
 	return why
 }
@@ -95,8 +96,8 @@ func (n *Node) landed(w *attempt) {
 			return // sent by a leadership that has ended since
 		}
 		n.beginLeading(w.Record, n.claimed.list)
-		n.lead.founding, n.lead.leavesGap = n.claimed.founding, n.claimed.leavesGap
-		n.lead.closed = n.claimed.closed || n.claimed.leavesGap
+		n.lead.founding, n.lead.gap = n.claimed.founding, n.claimed.gap
+		n.lead.closed = n.claimed.closed
 		n.lead.previous, n.lead.takeover = n.claimed.previous, n.claimed.takeover
 		n.memory.Unborn, n.owesStart = false, false
 	}
@@ -215,15 +216,20 @@ func (n *Node) becomePrimary() Decision {
 	if wait := n.rememberBefore(promoting); wait.made() {
 		return wait
 	}
-	return n.run(Promote{n.primarySetup(), l.leavesGap}, promoting)
+	setup := n.primarySetup()
+	setup.Closed = setup.Closed || l.gap > 0 // no commit may come before the gap
+	return n.run(Promote{setup, l.gap}, promoting)
 }
+
+// headStart is how long work that can wait leaves a new primary to its first commits.
+const headStart = 250 * time.Millisecond
 
 // serve is the life of a primary. stored is what keepRecord has to say.
 func (n *Node) serve(stored Decision) Decision {
 	l, s := n.lead, &n.server
 	// The checkpoint must not compete with the first commits, nor wait for ever on them.
 	// After a switchover no rewind waits for it, so it lets the clients reconnect first.
-	if !l.checkpointed && (l.confirmed && !l.takeover.Planned || !n.within(n.beat(), l.servingAt)) {
+	if !l.checkpointed && (l.confirmed && !l.takeover.Planned || !n.within(headStart, l.servingAt)) {
 		l.checkpointed = n.checkpointedSince(l.servingTurn)
 	}
 	handover := n.prepareSwitchover()

@@ -58,6 +58,18 @@ func (n *Node) slotsAtRisk(heir *peer) error {
 	return fmt.Errorf("%w: %s is not ready on %s%s (%s)", ErrSlotsUnready, risks[0].Name, heir.Name, others, risks[0].Problem)
 }
 
+// A primary whose commits wait for lost standbys soon stops writing. So a second's worth of
+// its WAL is more than a consumer is likely to be ahead, and a larger gap takes long to stream.
+const leastGap, largestGap = 1 << 20, 16 << 20
+
+// gapForConsumers returns how much WAL to leave unused after a promotion.
+func (n *Node) gapForConsumers(t takeover) uint64 {
+	if !n.consumersMayBeAhead(t) {
+		return 0
+	}
+	return min(max(n.follower.lag.pace, leastGap), largestGap)
+}
+
 // consumersMayBeAhead reports whether a logical slot's consumer may have WAL that this candidate lacks.
 func (n *Node) consumersMayBeAhead(t takeover) bool {
 	last := n.memory.Record

@@ -13,7 +13,6 @@ import (
 
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/postgres"
-	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
 var errUpstream = errors.New("the setup names an upstream, and must not")
@@ -94,23 +93,17 @@ func Checkpoint(ctx context.Context, server *postgres.Server) error {
 	})
 }
 
-// leastGap is more WAL than a primary that waits for its standbys is ever likely to be ahead of them.
-const leastGap = 4 << 20
-
 // LeaveGap has a new primary's next commit lie well past the start of its timeline.
 // A logical consumer skips all that precedes the position which it had reached on the old one.
-func LeaveGap(ctx context.Context, server *postgres.Server, fork wal.LSN) error {
+func LeaveGap(ctx context.Context, server *postgres.Server, bytes uint64) error {
 	return server.Admin().Do(ctx, func(conn *pgx.Conn) error {
-		for {
-			var end wal.LSN
-			if err := conn.QueryRow(ctx, `SELECT (pg_current_wal_insert_lsn() - '0/0')::int8`).Scan(&end); err != nil || fork.Behind(end) >= leastGap {
-				return err
-			}
-			// Only a segment with a record in it can be switched.
-			if _, err := conn.Exec(ctx, `SELECT pg_create_restore_point('pgbaton: promotion'), pg_switch_wal()`); err != nil {
-				return fmt.Errorf("leave a gap in the WAL: %w", err)
-			}
+		// A message of a transaction that is rolled back reaches no consumer.
+		tx, err := conn.BeginTx(ctx, pgx.TxOptions{AccessMode: pgx.ReadWrite})
+		if err != nil {
+			return err
 		}
+		_, err = tx.Exec(ctx, `SELECT pg_logical_emit_message(true, 'pgbaton', repeat(repeat(' ', 1024), $1 / 1024))`, bytes)
+		return errors.Join(err, tx.Rollback(ctx))
 	})
 }
 

@@ -27,12 +27,14 @@ type slotCluster struct {
 func studySlots(ctx context.Context, p plan) error {
 	pgbaton := system{name: "pgbaton"}
 	options := lab.Options{Dynamic: lab.Settings{
+		// At the default, where a lost host falls between two heartbeats varies its gap by more than the target.
+		"failover_timeout":                            0.5,
 		"postgresql.parameters.wal_level":             "logical",
 		"postgresql.parameters.max_replication_slots": slotDatabases*slotsPerDatabase + 10,
 	}}
 	var pairs [][2]*faultSeries
 	for _, s := range allScenarios() {
-		if slices.Contains([]string{"switchover", "postgres-killed", "host-lost"}, s.name) {
+		if slices.Contains([]string{"switchover", "postgres-killed", "host-lost-quick"}, s.name) {
 			pairs = append(pairs, [2]*faultSeries{{scenario: s, system: pgbaton}, {scenario: s, system: pgbaton}})
 		}
 	}

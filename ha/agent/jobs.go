@@ -78,8 +78,8 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 	case ha.Drain:
 		return promote.Drain(ctx, a.server, job.Setup)
 	case ha.Promote:
-		if data, err = promote.Promote(ctx, a.server, job.Setup); err == nil && job.LeaveGap {
-			if err := promote.LeaveGap(ctx, a.server, data.History.Tip().Begin); err != nil {
+		if data, err = promote.Promote(ctx, a.server, job.Setup); err == nil && job.Gap > 0 {
+			if err := promote.LeaveGap(ctx, a.server, job.Gap); err != nil {
 				a.log.Warn("a logical consumer that was ahead may skip changes", "error", err)
 			}
 		}

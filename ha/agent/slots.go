@@ -88,7 +88,7 @@ func (a *agent) startSlotKeeping() {
 		if interrupt := p.interrupt.Load(); interrupt != nil && (news.leader != last.leader || last.writable && !news.writable) {
 			(*interrupt)()
 		}
-		if news != last {
+		if news != last && !betweenLeaders(s) {
 			p.hurry()
 		}
 		last = news
@@ -105,6 +105,7 @@ func (p *slotKeeping) hurry() {
 
 func (p *slotKeeping) run() {
 	a := p.agent
+	var lastRound time.Time
 	for pause := slotsInterval; ; {
 		select {
 		case <-a.ctx.Done():
@@ -115,17 +116,27 @@ func (p *slotKeeping) run() {
 		case <-p.wake:
 		case <-time.After(pause):
 		}
+		// An election goes by the last report, and needs the CPU and the disk.
+		if time.Since(lastRound) < slotsTimeout && betweenLeaders(a.Snapshot()) {
+			continue
+		}
+		lastRound = time.Now()
 		ctx, cancel := context.WithCancel(a.ctx)
 		p.interrupt.Store(&cancel)
-		began, s := time.Now(), a.Snapshot()
+		s := a.Snapshot()
 		// A server that is stopping or changing its role fails whatever was under way.
 		if err := p.round(ctx, s); err != nil && ctx.Err() == nil && !postgres.Down(err) && undisturbed(s, a.Snapshot()) {
 			a.server.WarnSparingly("cannot keep the slots", "error", err)
 		}
 		cancel()
 		// Advancing many busy slots must leave the CPU to replay.
-		pause = min(max(2*time.Since(began), slotsInterval), slotsTimeout)
+		pause = min(max(2*time.Since(lastRound), slotsInterval), slotsTimeout)
 	}
+}
+
+// betweenLeaders reports whether a running standby with copies has no leader to follow.
+func betweenLeaders(s *api.Snapshot) bool {
+	return s.View != nil && runsAsReplica(s) && s.Member.SlotReport() != nil && followedLeader(s) == nil
 }
 
 func undisturbed(before, after *api.Snapshot) bool {
