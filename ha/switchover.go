@@ -119,9 +119,11 @@ func (n *Node) readyHeir(name string) (*peer, error) {
 		return nil, fmt.Errorf("%s is not a synchronous standby", heir.Name)
 	case !heir.report.Streaming || !n.replaysPromptly(heir.report):
 		return nil, fmt.Errorf("%s is behind in replay", heir.Name)
-	case n.switchover.sparesSlots && n.slotsAtRisk(heir) != nil:
-		return nil, n.slotsAtRisk(heir)
-	case n.store.write != nil || !n.etcdJustAnswered():
+	}
+	if err := n.slotsAtRisk(heir); err != nil && n.switchover.sparesSlots {
+		return nil, err
+	}
+	if n.store.write != nil || !n.etcdJustAnswered() {
 		return nil, errors.New("etcd has not answered")
 	}
 	return heir, nil

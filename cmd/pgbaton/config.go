@@ -12,7 +12,6 @@ import (
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/configcheck"
 	"github.com/pgbaton/pgbaton/internal/configgen"
-	"github.com/pgbaton/pgbaton/internal/version"
 )
 
 // A task is what the flags ask to be done with the configuration. By default it is run.
@@ -31,7 +30,6 @@ func (t *task) addFlags(command *cobra.Command) {
 	flags.BoolVar(&t.generate, "generate-config", false, "write a configuration for a running PostgreSQL to CONFIG, or print it, and exit")
 	flags.StringVar(&t.dsn, "dsn", "", "with --generate-config: a superuser's connection string (default: libpq's variables)")
 	command.MarkFlagsMutuallyExclusive("validate-config", "generate-sample-config", "generate-config")
-	command.Version = version.Build()
 }
 
 func (t *task) run(command *cobra.Command, args []string) error {

@@ -21,7 +21,7 @@ func main() {
 		Long: "Run PostgreSQL as one member of a cluster that fails over by itself.\n\n" +
 			"CONFIG is a YAML file in Patroni's format, or a directory of them.",
 		Args:              cobra.MaximumNArgs(1),
-		Version:           version.String(),
+		Version:           version.Build(),
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 		RunE:              task.run,

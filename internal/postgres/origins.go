@@ -21,12 +21,8 @@ func (s *Server) makeRoomForOrigins(ctx context.Context, c *config.PostgreSQL, s
 	if origins <= 0 {
 		return nil
 	}
-	major, err := s.bin().Version(ctx)
-	if err != nil {
-		return err
-	}
 	limit := "max_active_replication_origins"
-	if major < 18 {
+	if s.dir.Major() < 18 {
 		limit = "max_replication_slots"
 	}
 	answer, err := s.bin().Output(ctx, "postgres", append(s.arguments(c, settings), "-C", limit)...)

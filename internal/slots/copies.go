@@ -50,7 +50,7 @@ func (e evidence) original(status cluster.SlotStatus) slot {
 
 // planCopies is the plan of a standby. With no word from its leader it only reports.
 func planCopies(n node, c Situation, known register, e evidence) (p logicalPlan) {
-	p.next = known.clone()
+	p.next = editable(known)
 	for _, name := range slices.Sorted(maps.Keys(known)) {
 		r, listed := known[name], c.Originals.Find(name)
 		s, exists := n.slots[name]

@@ -200,7 +200,7 @@ func readImage(ctx context.Context, conn *pgx.Conn, originals, replaced map[stri
 }
 
 func (k *Keeper) markStaged(names []string, staged bool) error {
-	next := k.register.clone()
+	next := editable(k.register)
 	for _, name := range names {
 		r := next[name]
 		r.Held, r.Staged, r.Inherited = true, staged, cluster.SlotUnready

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/nodestate"
 	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -47,20 +48,30 @@ func (k *Keeper) recall() error {
 	if err := errors.Join(knownErr, registerErr); err != nil {
 		return err
 	}
-	k.known, k.register = known.clone(), register.clone()
+	k.known, k.register = editable(known), editable(register)
 	return nil
 }
 
-func (k *Keeper) remember(next memory) error {
-	if maps.Equal(next, k.known) {
+// editable returns a copy of a map that may be nil.
+func editable[M ~map[string]V, V any](m M) M {
+	clone := M{}
+	maps.Copy(clone, m)
+	return clone
+}
+
+// save replaces what is held, once a change to it is on disk.
+func save[M ~map[string]V, V comparable](file nodestate.File[M], held *M, next M) error {
+	if maps.Equal(next, *held) {
 		return nil
 	}
-	if err := memoryFile(k.server).Save(next); err != nil {
-		return fmt.Errorf("save %s: %w", memoryFile(k.server), err)
+	if err := file.Save(next); err != nil {
+		return fmt.Errorf("save %s: %w", file, err)
 	}
-	k.known = next
+	*held = next
 	return nil
 }
+
+func (k *Keeper) enter(next register) error { return save(registerFile(k.server), &k.register, next) }
 
 // An Outcome is what Tend found, and what it leaves for Mend and Copy. The zero one says that the slots could not be read.
 type Outcome struct {
@@ -110,7 +121,7 @@ func (k *Keeper) Tend(ctx context.Context, c Situation) (Outcome, error) {
 		}
 	}
 	steps, next := planPermanent(n, c, k.known, k.register)
-	if err := k.remember(next); err != nil {
+	if err := save(memoryFile(k.server), &k.known, next); err != nil {
 		return Outcome{}, err
 	}
 	var failures []error

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -54,17 +53,6 @@ func (k *Keeper) Keeps() bool { return k.recall() == nil && len(k.register) > 0 
 
 // Knows reports whether a logical slot is known to have existed.
 func (k *Keeper) Knows(name string) bool { return k.recall() == nil && k.register[name].Kind.logical() }
-
-func (k *Keeper) enter(next register) error {
-	if maps.Equal(next, k.register) {
-		return nil
-	}
-	if err := registerFile(k.server).Save(next); err != nil {
-		return fmt.Errorf("save %s: %w", registerFile(k.server), err)
-	}
-	k.register = next
-	return nil
-}
 
 // Doubt forgets which copies are ready. It is for when the standby's feedback has been interrupted.
 func (k *Keeper) Doubt() { clear(k.evidence.proofs) }
@@ -134,8 +122,8 @@ func (k *Keeper) askSource(ctx context.Context, n node, c Situation) {
 	live, err := k.readSource(ctx, c.Source)
 	if err != nil {
 		k.unlink()
-		for _, listed := range c.Originals.List() {
-			if _, refused := errors.AsType[*pgconn.PgError](err); refused && !c.Syncs {
+		if _, refused := errors.AsType[*pgconn.PgError](err); refused && !c.Syncs {
+			for _, listed := range c.Originals.List() {
 				e.obstacles[listed.Name] = err.Error()
 			}
 		}

@@ -1,7 +1,6 @@
 package slots
 
 import (
-	"maps"
 	"path/filepath"
 
 	"github.com/pgbaton/pgbaton/internal/config"
@@ -39,10 +38,4 @@ type entry struct {
 
 func memoryFile(server *postgres.Server) nodestate.File[memory] {
 	return nodestate.File[memory](filepath.Join(server.Dir().StateDir(), "slots.json"))
-}
-
-func (m memory) clone() memory {
-	clone := memory{}
-	maps.Copy(clone, m)
-	return clone
 }

@@ -34,7 +34,7 @@ func (c Situation) covers(n node, name string, k kind) bool {
 
 // planOriginals is the plan of a primary.
 func planOriginals(n node, c Situation, known register) (p logicalPlan) {
-	p.next = known.clone()
+	p.next = editable(known)
 	for name, s := range n.slots {
 		if r := p.next[name]; c.covers(n, name, s.kind) && (s.confirmed != 0 || s.lost) && !r.outlives(s, c.Branch.Begin) {
 			p.next[name] = r.owning(n, s, c.Branch.Timeline)

@@ -70,7 +70,7 @@ const (
 
 // planPermanent returns the steps to take, and what to remember before taking them.
 func planPermanent(n node, c Situation, known memory, existed register) (steps []step, next memory) {
-	next = known.clone()
+	next = editable(known)
 	for _, declared := range c.Declared {
 		if _, seen := next[declared.Name]; !seen {
 			next[declared.Name] = entry{Kind: kindOf(declared)}

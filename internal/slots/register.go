@@ -2,7 +2,6 @@ package slots
 
 import (
 	"errors"
-	"maps"
 	"path/filepath"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
@@ -42,15 +41,9 @@ func registerFile(server *postgres.Server) nodestate.File[register] {
 	return nodestate.File[register](filepath.Join(server.Dir().StateDir(), "logical-slots.json"))
 }
 
-func (r register) clone() register {
-	clone := register{}
-	maps.Copy(clone, r)
-	return clone
-}
-
 // noting returns r with the slots that another primary lists.
 func (r register) noting(originals *cluster.SlotReport) register {
-	r = r.clone()
+	r = editable(r)
 	for _, o := range originals.List() {
 		now := r[o.Name]
 		now.Kind, now.TwoPhase, now.Dropped = kind{logicalType, o.Database, o.Plugin}, o.TwoPhase, false
