@@ -60,7 +60,7 @@ type study struct {
 	run  func(context.Context, plan) error
 }
 
-var studies = []study{{"slots", studySlots}, {"routes", studyRoutes}, {"pgbouncer", studyPgBouncer}, {"proxy-throughput", proxyThroughput}}
+var studies = []study{{"rest", studyREST}, {"ctl", studyCtl}, {"bootstrap", studyBootstrap}, {"slots", studySlots}, {"routes", studyRoutes}, {"pgbouncer", studyPgBouncer}, {"proxy-throughput", proxyThroughput}}
 
 const rejoinName, largeName = "rejoin", "large"
 
