@@ -25,29 +25,36 @@ type faultRun struct {
 type faultSeries struct {
 	scenario scenario
 	system   system
+	load     load
 	runs     []faultRun
 	err      error
 }
 
 // measure uses one cluster for as long as that heals.
-func (s *faultSeries) measure(ctx context.Context, p plan) {
-	for len(s.runs) < p.runs && s.err == nil {
-		s.err = withCluster(ctx, s.system, lab.Options{Dynamic: s.scenario.dynamic}, func(l *lab.Lab) error {
-			for len(s.runs) < p.runs {
-				run, err := s.once(ctx, l, p.bound)
-				if err != nil {
-					return err
-				}
-				s.runs = append(s.runs, run)
-				log.Printf("%s, %s, run %d: gap %s, %d lost, %d overlaps", s.system.name, s.scenario.name, len(s.runs), seconds(run.gap), run.lost, run.overlaps)
-				if !run.healed || s.system.isPgbaton() && run.lost+run.overlaps > 0 {
-					log.Print("the agents' last lines:\n", l.Postmortem())
-					break
-				}
+func (s *faultSeries) measure(ctx context.Context, runs int, bound time.Duration) {
+	for len(s.runs) < runs && s.err == nil {
+		s.err = withCluster(ctx, s.system, lab.Options{Dynamic: s.scenario.dynamic}, func(l *lab.Lab) (err error) {
+			for sound := true; sound && len(s.runs) < runs; {
+				sound, err = s.addRun(ctx, l, bound)
 			}
-			return nil
+			return err
 		})
 	}
+}
+
+// addRun reports whether the cluster is fit for another run.
+func (s *faultSeries) addRun(ctx context.Context, l *lab.Lab, bound time.Duration) (sound bool, err error) {
+	run, err := s.once(ctx, l, bound)
+	if err != nil {
+		return false, err
+	}
+	s.runs = append(s.runs, run)
+	log.Printf("%s, %s, run %d: gap %s, %d lost, %d overlaps", s.system.name, s.scenario.name, len(s.runs), seconds(run.gap), run.lost, run.overlaps)
+	if !run.healed || s.system.isPgbaton() && run.lost+run.overlaps > 0 {
+		log.Print("the agents' last lines:\n", l.Postmortem())
+		return false, nil
+	}
+	return true, nil
 }
 
 func (s *faultSeries) once(ctx context.Context, l *lab.Lab, bound time.Duration) (run faultRun, err error) {
@@ -57,6 +64,11 @@ func (s *faultSeries) once(ctx context.Context, l *lab.Lab, bound time.Duration)
 	if err != nil {
 		return run, err
 	}
+	stopLoad, err := s.load.start(ctx, l, primary)
+	if err != nil {
+		return run, err
+	}
+	defer stopLoad()
 	writes, err := l.StartLedger(ctx)
 	if err != nil {
 		return run, err
@@ -65,7 +77,9 @@ func (s *faultSeries) once(ctx context.Context, l *lab.Lab, bound time.Duration)
 	if _, err := writes.WaitAck(ctx, time.Now()); err != nil {
 		return run, err
 	}
-	sleep(ctx, 2*time.Second+rand.N(s.system.cycle()))
+	if !s.load.idle {
+		sleep(ctx, time.Second+rand.N(s.system.cycle()))
+	}
 
 	start := time.Now()
 	if err := s.scenario.fault(ctx, l, primary); err != nil {
@@ -129,7 +143,7 @@ func (s *faultSeries) prepare(ctx context.Context, l *lab.Lab) (*lab.Host, error
 // cycle is the period of the system's loop, over which faults are spread.
 func (s system) cycle() time.Duration {
 	if _, tuned := s.dynamic["loop_wait"]; tuned || s.isPgbaton() {
-		return 2 * time.Second
+		return time.Second
 	}
 	return 10 * time.Second
 }

@@ -16,7 +16,6 @@ import (
 // beside PostgreSQL's bare programs on the same data.
 type largeSeries struct {
 	rewind, clone comparison
-	err           error
 }
 
 type comparison struct {
@@ -28,17 +27,22 @@ func (c *comparison) add(what string, agent, bare time.Duration) {
 	c.agent, c.bare = append(c.agent, agent), append(c.bare, bare)
 }
 
-// megabytesPerScale is the size of pgbench's tables at scale 1.
-const megabytesPerScale = 15
+// largeTarget is how many times the bare programs' time pgbaton may take.
+const largeTarget = 1.2
 
-func (s *largeSeries) measure(ctx context.Context, p plan) error {
+func (c comparison) print(title string) {
+	ratio := median(c.agent).Seconds() / median(c.bare).Seconds()
+	row(title, seconds(median(c.agent)), seconds(median(c.bare)), fmt.Sprintf("%.2f", ratio), judge(fmt.Sprint(largeTarget), ratio <= largeTarget))
+}
+
+func studyLarge(ctx context.Context, p plan) error {
+	var s largeSeries
 	return withCluster(ctx, system{name: "pgbaton"}, lab.Options{}, func(l *lab.Lab) error {
 		primary, err := waitWhole(ctx, l)
 		if err != nil {
 			return err
 		}
-		scale := (p.largeMegabytes + megabytesPerScale - 1) / megabytesPerScale
-		if _, err := l.Clients.Run(ctx, "pgbench", "--initialize", "--quiet", fmt.Sprint("--scale=", scale), "--host="+primary.IP); err != nil {
+		if err := fill(ctx, l, primary, p.largeMegabytes); err != nil {
 			return err
 		}
 		for range p.runs {
@@ -46,6 +50,9 @@ func (s *largeSeries) measure(ctx context.Context, p plan) error {
 				return err
 			}
 		}
+		header(fmt.Sprintf("Database of %d MB, until streaming", p.largeMegabytes), "pgbaton", "Bare program and a start", "Ratio", "Target")
+		s.rewind.print("Rejoin (`pg_rewind`)")
+		s.clone.print("Clone (`pg_basebackup`)")
 		return nil
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -12,29 +13,44 @@ import (
 	"github.com/pgbaton/pgbaton/e2e/lab"
 )
 
-// A rejoinSeries times a crashed primary's return to a small database.
-type rejoinSeries struct {
-	system system
-	times  []time.Duration
-	err    error
+const rejoinTarget = 700 * time.Millisecond
+
+// studyRejoin times a crashed primary's return to a small database.
+func studyRejoin(ctx context.Context, p plan) error {
+	header("Crashed primary, from its agent's start to streaming", "Median", "Worst", "Target")
+	for _, s := range p.systems {
+		times, err := timeRejoins(ctx, s, p.runs)
+		switch {
+		case err != nil && s.isPgbaton():
+			return err
+		case err != nil:
+			row(s.name, notMeasured, "", "")
+		case s.isPgbaton():
+			row(s.name, seconds(median(times)), seconds(slices.Max(times)), judge(fmt.Sprint(rejoinTarget.Seconds(), " s"), median(times) <= rejoinTarget))
+		default:
+			row(s.name, seconds(median(times)), seconds(slices.Max(times)), "")
+		}
+	}
+	return nil
 }
 
-func (s *rejoinSeries) measure(ctx context.Context, p plan) error {
-	return withCluster(ctx, s.system, lab.Options{}, func(l *lab.Lab) error {
-		for range p.runs {
+func timeRejoins(ctx context.Context, s system, runs int) (times []time.Duration, err error) {
+	err = withCluster(ctx, s, lab.Options{}, func(l *lab.Lab) error {
+		for range runs {
 			old, primary, err := crashDiverged(ctx, l)
 			if err != nil {
 				return err
 			}
-			took, err := timeAgent(ctx, l, old, primary, "rewinding", s.system)
+			took, err := timeAgent(ctx, l, old, primary, "rewinding", s)
 			if err != nil {
 				return err
 			}
-			log.Printf("%s, rejoin: %s", s.system.name, seconds(took))
-			s.times = append(s.times, took)
+			log.Printf("%s, rejoin: %s", s.name, seconds(took))
+			times = append(times, took)
 		}
 		return nil
 	})
+	return times, err
 }
 
 // crashDiverged leaves the primary dead, with WAL that no other node has, and

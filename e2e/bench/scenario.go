@@ -26,6 +26,12 @@ type scenario struct {
 	rideOut time.Duration
 	// unaided makes the fault last on until writes have resumed.
 	unaided bool
+	// busy says that the gap is all work and no time-out, so another cluster on the machine would lengthen it.
+	busy bool
+}
+
+func scenariosNamed(names ...string) []scenario {
+	return slices.DeleteFunc(allScenarios(), func(s scenario) bool { return !slices.Contains(names, s.name) })
 }
 
 func allScenarios() []scenario {
@@ -44,8 +50,8 @@ func allScenarios() []scenario {
 			fault: s.fault, target: 2500 * ms, etcdLeader: true})
 	}
 	return slices.Concat([]scenario{
-		{name: "switchover", title: "Switchover", target: 200 * ms, fault: switchover},
-		{name: "postgres-killed", title: "PostgreSQL killed", target: 200 * ms, fault: kill(lab.PostgreSQL)},
+		{name: "switchover", title: "Switchover", target: 200 * ms, fault: switchover, busy: true},
+		{name: "postgres-killed", title: "PostgreSQL killed", target: 200 * ms, fault: kill(lab.PostgreSQL), busy: true},
 	}, plain, quick, withEtcd, []scenario{
 		{name: "agent-killed", title: "Every agent process on the primary killed", target: 2200 * ms, fault: kill(lab.Agent, lab.Guard)},
 		{name: "agent-frozen", title: "Primary's agent frozen", target: 2200 * ms, fault: freeze(lab.Agent)},

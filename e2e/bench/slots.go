@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"slices"
 	"time"
 
@@ -33,10 +32,8 @@ func studySlots(ctx context.Context, p plan) error {
 		"postgresql.parameters.max_replication_slots": slotDatabases*slotsPerDatabase + 10,
 	}}
 	var pairs [][2]*faultSeries
-	for _, s := range allScenarios() {
-		if slices.Contains([]string{"switchover", "postgres-killed", "host-lost-quick"}, s.name) {
-			pairs = append(pairs, [2]*faultSeries{{scenario: s, system: pgbaton}, {scenario: s, system: pgbaton}})
-		}
+	for _, s := range scenariosNamed("switchover", "postgres-killed", "host-lost-quick") {
+		pairs = append(pairs, [2]*faultSeries{{scenario: s, system: pgbaton}, {scenario: s, system: pgbaton}})
 	}
 	err := withCluster(ctx, pgbaton, options, func(bare *lab.Lab) error {
 		return withCluster(ctx, pgbaton, options, func(slotted *lab.Lab) error {
@@ -74,13 +71,9 @@ func takeTurns(ctx context.Context, p plan, sides [2]slotCluster, pairs [][2]*fa
 	for _, pair := range pairs {
 		for range p.runs {
 			for i, side := range sides {
-				series := pair[i]
-				run, err := series.once(ctx, side.Lab, p.bound)
-				if err != nil {
+				if _, err := pair[i].addRun(ctx, side.Lab, p.bound); err != nil {
 					return err
 				}
-				series.runs = append(series.runs, run)
-				log.Printf("%d slots, %s, run %d: gap %s", slotDatabases*side.perDatabase, series.scenario.name, len(series.runs), seconds(run.gap))
 				if err := side.settle(ctx); err != nil {
 					return err
 				}

@@ -68,12 +68,12 @@ func (h *Host) Expect(ctx context.Context, query, want string) error {
 
 // Request calls the node's REST API. The credential may be nil.
 func (h *Host) Request(ctx context.Context, method, path, body string, credential *url.Userinfo) (status int, answer string, err error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+h.restAddress()+path, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, h.lab.scheme()+h.restAddress()+path, strings.NewReader(body))
 	if err != nil {
 		return 0, "", err
 	}
 	request.URL.User = credential
-	client := http.Client{Transport: &http.Transport{DialContext: h.lab.Dial, DisableKeepAlives: true}}
+	client := http.Client{Transport: &http.Transport{DialContext: h.lab.Dial, TLSClientConfig: h.lab.trust, DisableKeepAlives: true}}
 	response, err := client.Do(request)
 	if err != nil {
 		return 0, "", err

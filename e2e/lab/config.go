@@ -69,16 +69,11 @@ func (h *Host) config(changes Settings) map[string]any {
 		// Patroni takes an empty section for a missing one.
 		"bootstrap.dcs.postgresql.use_slots": true,
 
-		"postgresql.listen":          "0.0.0.0:5432",
-		"postgresql.connect_address": h.postgresAddress(),
-		"postgresql.data_dir":        l.DataDir,
-		"postgresql.bin_dir":         l.BinDir,
-		"postgresql.pg_hba": []string{
-			"local all all scram-sha-256",
-			"local replication all scram-sha-256",
-			"host all all all scram-sha-256",
-			"host replication all all scram-sha-256",
-		},
+		"postgresql.listen":                              "0.0.0.0:5432",
+		"postgresql.connect_address":                     h.postgresAddress(),
+		"postgresql.data_dir":                            l.DataDir,
+		"postgresql.bin_dir":                             l.BinDir,
+		"postgresql.pg_hba":                              HBA("host"),
 		"postgresql.authentication.superuser.username":   Superuser,
 		"postgresql.authentication.superuser.password":   SuperuserPassword,
 		"postgresql.authentication.replication.username": Replicator,
@@ -95,9 +90,25 @@ func (h *Host) config(changes Settings) map[string]any {
 	for path, value := range l.options.Dynamic {
 		settings["bootstrap.dcs."+path] = value
 	}
-	maps.Copy(settings, l.options.Local)
-	maps.Copy(settings, changes)
-	return settings.nested()
+	return settings.With(l.tlsSettings()).With(l.options.Local).With(changes).nested()
+}
+
+// HBA returns the nodes' pg_hba rules, for remote connections of the given type.
+func HBA(remote string) []string {
+	return []string{
+		"local all all scram-sha-256",
+		"local replication all scram-sha-256",
+		remote + " all all all scram-sha-256",
+		remote + " replication all all scram-sha-256",
+	}
+}
+
+// With returns a copy with changes on top.
+func (s Settings) With(changes Settings) Settings {
+	merged := Settings{}
+	maps.Copy(merged, s)
+	maps.Copy(merged, changes)
+	return merged
 }
 
 func (s Settings) nested() map[string]any {

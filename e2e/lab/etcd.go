@@ -25,7 +25,7 @@ func (l *Lab) etcdHosts() []*Host {
 }
 
 func (h *Host) etcdAddress() string { return net.JoinHostPort(h.IP, "2379") }
-func (h *Host) etcdPeerURL() string { return "http://" + net.JoinHostPort(h.IP, "2380") }
+func (h *Host) etcdPeerURL() string { return h.lab.scheme() + net.JoinHostPort(h.IP, "2380") }
 
 func (l *Lab) etcdDir() string { return filepath.Join(l.Home, "etcd") }
 

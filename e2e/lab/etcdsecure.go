@@ -96,7 +96,8 @@ func (l *Lab) etcdSecurityFlags() []string {
 		return nil
 	}
 	return []string{"--cert-file", l.etcdIdentity(), "--key-file", l.etcdIdentity(), "--trusted-ca-file", l.etcdTrust(),
-		"--client-cert-auth", "--auth-token-ttl", "1", "--bcrypt-cost", "4"}
+		"--client-cert-auth", "--peer-cert-file", l.etcdIdentity(), "--peer-key-file", l.etcdIdentity(), "--peer-trusted-ca-file", l.etcdTrust(),
+		"--auth-token-ttl", "1", "--bcrypt-cost", "4"}
 }
 
 // etcdRootTLS uses etcd's own certificate, whose name makes the lab etcd's root user.
@@ -114,12 +115,8 @@ func (l *Lab) etcdRootTLS() (*tls.Config, error) {
 // SecureEtcd restarts etcd with a certificate from an authority, trusting only
 // clients that have one too. Its tokens then expire after a second unused.
 func (l *Lab) SecureEtcd(ctx context.Context, authority *EtcdAuthority) error {
-	certificate, key, err := authority.Issue("root", l.etcdHosts()...)
-	if err != nil {
-		return err
-	}
 	l.StopEtcd()
-	err = errors.Join(os.WriteFile(l.etcdIdentity(), append(certificate, key...), 0o600), os.WriteFile(l.etcdTrust(), authority.PEM, 0o600))
+	err := l.certifyEtcd(authority)
 	if err == nil {
 		err = l.StartEtcd()
 	}
@@ -127,6 +124,11 @@ func (l *Lab) SecureEtcd(ctx context.Context, authority *EtcdAuthority) error {
 		_, err = l.EtcdLeader(ctx)
 	}
 	return err
+}
+
+func (l *Lab) certifyEtcd(authority *EtcdAuthority) error {
+	certificate, key, err := authority.Issue("root", l.etcdHosts()...)
+	return errors.Join(err, os.WriteFile(l.etcdIdentity(), append(certificate, key...), 0o600), os.WriteFile(l.etcdTrust(), authority.PEM, 0o600))
 }
 
 // RequireEtcdUser turns a secured etcd's authentication on, with a user who may touch only the cluster's keys.

@@ -34,6 +34,8 @@ type Host struct {
 	// kernel kills the rest.
 	init     *exec.Cmd
 	lifeline io.Closer
+	// detour is the device of delay, if any.
+	detour *os.File
 }
 
 func (h *Host) String() string { return h.Name }
@@ -82,10 +84,13 @@ func (h *Host) plugIn(ctx context.Context) error {
 	err := h.lab.Clients.ip(ctx,
 		fmt.Sprintf("link add %s type veth peer name eth0 netns %d", port, h.init.Process.Pid),
 		"link set "+port+" master bridge0 up")
-	if err != nil {
-		return err
+	if err == nil {
+		err = h.ip(ctx, "link set lo up", "addr add "+h.IP+"/24 dev eth0", "link set eth0 up")
 	}
-	return h.ip(ctx, "link set lo up", "addr add "+h.IP+"/24 dev eth0", "link set eth0 up")
+	if err == nil && h.lab.options.RoundTrip > 0 {
+		err = h.delay(ctx, h.lab.options.RoundTrip/2)
+	}
+	return err
 }
 
 func (h *Host) ip(ctx context.Context, commands ...string) error {
@@ -96,6 +101,7 @@ func (h *Host) destroy() error {
 	if h.init == nil {
 		return nil
 	}
+	_ = h.detour.Close() // harmless on nil
 	return errors.Join(h.lifeline.Close(), h.init.Wait())
 }
 

@@ -11,6 +11,7 @@ package lab
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -19,6 +20,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -52,6 +54,10 @@ type Options struct {
 	SeparateWAL bool
 	// BinDir holds PostgreSQL's programs, for a lab that cannot use those of PG_BIN.
 	BinDir string
+	// RoundTrip is added to the time that a packet and its answer take between two hosts. Clients stay close to all.
+	RoundTrip time.Duration
+	// TLS secures etcd, the REST API, replication and the clients' sessions.
+	TLS bool
 }
 
 // A Lab is one cluster and its network.
@@ -79,6 +85,8 @@ type Lab struct {
 	etcdLog  *Log
 	// outsiders are the hosts of StartOutsider.
 	outsiders []*Host
+	// trust is nil without Options.TLS.
+	trust *tls.Config
 }
 
 // New makes the hosts and starts etcd. It starts no agent.
@@ -121,6 +129,9 @@ func (l *Lab) build(ctx context.Context) (err error) {
 		return err
 	}
 	if err := l.addHosts(ctx); err != nil {
+		return err
+	}
+	if err := l.issueCertificates(); err != nil {
 		return err
 	}
 	for _, node := range l.Nodes {
@@ -229,7 +240,7 @@ func (l *Lab) StartLedger(ctx context.Context) (*ledger.Ledger, error) {
 
 // LedgerConfig is what StartLedger uses.
 func (l *Lab) LedgerConfig() ledger.Config {
-	config := ledger.Config{User: Superuser, Password: SuperuserPassword, Dial: l.Dial, Local: true}
+	config := ledger.Config{User: Superuser, Password: SuperuserPassword, Dial: l.Dial, Local: true, TLS: l.trust}
 	for _, node := range l.Nodes {
 		config.Servers = append(config.Servers, ledger.Server{Name: node.Name, Addr: node.postgresAddress()})
 	}

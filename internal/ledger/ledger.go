@@ -7,6 +7,7 @@ package ledger
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"slices"
@@ -32,7 +33,8 @@ type Config struct {
 	Servers []Server
 	// Database defaults to postgres.
 	User, Password, Database string
-	// Dial is optional.
+	// TLS and Dial are optional.
+	TLS  *tls.Config
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Local adds a writer with synchronous_commit = local for each server.
 	// A stale primary cannot hide from it by waiting for a standby.

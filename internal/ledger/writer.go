@@ -39,6 +39,10 @@ func (c Config) connConfig(server Server) (*pgx.ConnConfig, error) {
 	config.User, config.Password, config.Database = c.User, c.Password, cmp.Or(c.Database, "postgres")
 	config.ConnectTimeout = connectTimeout
 	config.RuntimeParams = map[string]string{"application_name": Table}
+	if c.TLS != nil {
+		config.TLSConfig = c.TLS.Clone()
+		config.TLSConfig.ServerName = config.Host
+	}
 	if c.Dial != nil {
 		config.DialFunc = c.Dial
 	}
