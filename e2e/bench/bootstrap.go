@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgbaton/pgbaton/e2e/lab"
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 const (
@@ -90,7 +91,7 @@ func timeForming(ctx context.Context, l *lab.Lab, begin func(context.Context) er
 	formed, start := make(chan time.Duration, len(l.Nodes)), time.Now()
 	for _, node := range l.Nodes {
 		go func() {
-			for ; watching.Err() == nil; sleep(watching, formingPause) {
+			for ; watching.Err() == nil; clock.Sleep(watching, formingPause) {
 				if awaitStandbys(watching, node, len(l.Nodes)-1) == nil {
 					formed <- time.Since(start)
 					return
@@ -123,7 +124,7 @@ func awaitStandbys(ctx context.Context, node *lab.Host, standbys int) error {
 		if err != nil || len(results[0].Rows) == standbys {
 			return err
 		}
-		sleep(ctx, formingPause)
+		clock.Sleep(ctx, formingPause)
 	}
 }
 

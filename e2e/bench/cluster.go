@@ -62,10 +62,3 @@ func waitWhole(ctx context.Context, l *lab.Lab, absent ...*lab.Host) (*lab.Host,
 	defer cancel()
 	return l.WaitWhole(ctx, absent...)
 }
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/e2e/lab"
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/ledger"
 )
 
@@ -78,7 +79,7 @@ func (s *faultSeries) once(ctx context.Context, l *lab.Lab, bound time.Duration)
 		return run, err
 	}
 	if !s.load.idle {
-		sleep(ctx, time.Second+rand.N(s.system.cycle()))
+		clock.Sleep(ctx, time.Second+rand.N(s.system.cycle()))
 	}
 
 	start := time.Now()
@@ -86,7 +87,7 @@ func (s *faultSeries) once(ctx context.Context, l *lab.Lab, bound time.Duration)
 		return run, err
 	}
 	if s.scenario.rideOut > 0 {
-		sleep(ctx, s.scenario.rideOut)
+		clock.Sleep(ctx, s.scenario.rideOut)
 		if s.scenario.unaided {
 			resumed, cancel := context.WithTimeout(ctx, bound)
 			_, _ = writes.WaitAck(resumed, time.Now()) // if they never do, the gap shows it
@@ -95,7 +96,7 @@ func (s *faultSeries) once(ctx context.Context, l *lab.Lab, bound time.Duration)
 	} else {
 		awaitSuccessor(ctx, writes, primary, bound)
 		// A second writer, or a second pause, needs time to show.
-		sleep(ctx, 2*time.Second)
+		clock.Sleep(ctx, 2*time.Second)
 	}
 	mended := time.Now()
 	for _, h := range l.Hosts {
@@ -150,7 +151,7 @@ func (s system) cycle() time.Duration {
 
 func awaitSuccessor(ctx context.Context, writes *ledger.Ledger, old *lab.Host, bound time.Duration) {
 	for end := time.Now().Add(bound); ctx.Err() == nil && time.Now().Before(end) && !hasSuccessor(writes, old); {
-		sleep(ctx, 100*time.Millisecond)
+		clock.Sleep(ctx, 100*time.Millisecond)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/e2e/lab"
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 // A load is what the primary bears, beside the ledger, when a fault comes.
@@ -41,7 +42,7 @@ func (d load) settings(options lab.Options) lab.Options {
 // start returns once the load is on. It ends by itself with the primary.
 func (d load) start(ctx context.Context, l *lab.Lab, primary *lab.Host) (stop func(), err error) {
 	if d.idle {
-		sleep(ctx, idleTime+rand.N(time.Second))
+		clock.Sleep(ctx, idleTime+rand.N(time.Second))
 	}
 	if d.sessions() == 0 {
 		return func() {}, nil
@@ -69,7 +70,7 @@ func (d load) start(ctx context.Context, l *lab.Lab, primary *lab.Host) (stop fu
 		return nil, err
 	}
 	if d.writers > 0 {
-		sleep(ctx, warmUp)
+		clock.Sleep(ctx, warmUp)
 	}
 	return stop, nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/e2e/lab"
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 const (
@@ -81,7 +82,7 @@ func switchUnderPgbench(ctx context.Context, l *lab.Lab, pooler lab.Pooler) (run
 	var switched time.Time
 	switching := make(chan error, 1)
 	go func() {
-		sleep(ctx, 700*time.Millisecond)
+		clock.Sleep(ctx, 700*time.Millisecond)
 		err := primary.Switchover(ctx, nil)
 		switched = time.Now()
 		switching <- err

@@ -19,6 +19,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/e2e/lab"
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 const (
@@ -220,7 +221,7 @@ func startEchoMember(ctx context.Context, l *lab.Lab) (string, error) {
 		_ = http.Serve(rest, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/x-ndjson")
 			for ctx.Err() == nil && json.NewEncoder(w).Encode(announcement) == nil && http.NewResponseController(w).Flush() == nil {
-				sleep(ctx, time.Second)
+				clock.Sleep(ctx, time.Second)
 			}
 		}))
 	}()

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgbaton/pgbaton/e2e/lab"
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 const rejoinTarget = 700 * time.Millisecond
@@ -72,7 +73,7 @@ func crashDiverged(ctx context.Context, l *lab.Lab) (old, primary *lab.Host, err
 		return nil, nil, err
 	}
 	_, err = primary.SQL(ctx, "CHECKPOINT")
-	sleep(ctx, 2*time.Second)
+	clock.Sleep(ctx, 2*time.Second)
 	return old, primary, err
 }
 
@@ -115,7 +116,7 @@ func timeToStream(ctx context.Context, primary *lab.Host, standby string, begin 
 		if streams {
 			return time.Since(start), nil
 		}
-		sleep(ctx, 10*time.Millisecond)
+		clock.Sleep(ctx, 10*time.Millisecond)
 	}
 }
 

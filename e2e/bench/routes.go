@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/e2e/lab"
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 // A route is a way to the primary.
@@ -114,14 +115,14 @@ func timeRoutes(ctx context.Context, l *lab.Lab, harm fault, routes []route) (ga
 	if err := allReach(func(ip string) bool { return ip == primary.IP }); err != nil {
 		return nil, err
 	}
-	sleep(ctx, time.Second+rand.N(time.Second))
+	clock.Sleep(ctx, time.Second+rand.N(time.Second))
 	if err := harm(ctx, l, primary); err != nil {
 		return nil, err
 	}
 	if err := allReach(func(ip string) bool { return ip != primary.IP }); err != nil {
 		return nil, err
 	}
-	sleep(ctx, time.Second) // a second pause needs time to show
+	clock.Sleep(ctx, time.Second) // a second pause needs time to show
 	for i := range records {
 		_, gap := records[i].state()
 		gaps = append(gaps, gap)
@@ -173,6 +174,6 @@ func (c *commits) keepConnecting(ctx context.Context, l *lab.Lab, address string
 			}
 		})
 		<-turn.Done()
-		sleep(ctx, connectPause)
+		clock.Sleep(ctx, connectPause)
 	}
 }

@@ -3,6 +3,7 @@
 package clock
 
 import (
+	"context"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,3 +20,13 @@ func Now() mono.Instant {
 
 // Until returns how long it is until t; negative if t has passed.
 func Until(t mono.Instant) time.Duration { return t.Sub(Now()) }
+
+// Sleep waits for span, or until ctx ends. It reports whether ctx outlasted it.
+func Sleep(ctx context.Context, span time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(span):
+		return true
+	}
+}

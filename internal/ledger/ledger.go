@@ -17,6 +17,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
@@ -131,7 +132,7 @@ func (l *Ledger) WaitAck(ctx context.Context, since time.Time) (Ack, error) {
 			}
 		}
 		seen = len(acks)
-		if !sleep(ctx, durablePace) {
+		if !clock.Sleep(ctx, durablePace) {
 			return Ack{}, l.silence(ctx.Err())
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 // A Sighting is the first time that a durable write's row was read on a primary.
@@ -22,14 +24,14 @@ const readNewest = "SELECT array(SELECT id FROM " + Table + " WHERE id % 2 = 0 O
 
 // keepReading keeps one session to one server, whatever that server's role.
 func (l *Ledger) keepReading(ctx context.Context, server string) {
-	for ok := true; ok; ok = sleep(ctx, refusalPause) {
+	for ok := true; ok; ok = clock.Sleep(ctx, refusalPause) {
 		conn, err := pgx.ConnectConfig(ctx, l.servers[server])
 		if err != nil {
 			continue
 		}
-		for !conn.IsClosed() && sleep(ctx, localPace+l.pause) {
+		for !conn.IsClosed() && clock.Sleep(ctx, localPace+l.pause) {
 			if l.read(ctx, conn, server) != nil {
-				sleep(ctx, refusalPause)
+				clock.Sleep(ctx, refusalPause)
 			}
 		}
 		_ = conn.Close(ctx)

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
@@ -75,9 +76,9 @@ func (w *writer) run(ctx context.Context) {
 			return
 		}
 		w.ledger.failed(w.server, opened, err)
-		sleep(ctx, redialPause)
+		clock.Sleep(ctx, redialPause)
 		if sqlState(err) != "" {
-			sleep(ctx, refusalPause)
+			clock.Sleep(ctx, refusalPause)
 		}
 	}
 }
@@ -85,7 +86,7 @@ func (w *writer) run(ctx context.Context) {
 // session writes until the connection breaks.
 func (w *writer) session(ctx context.Context, conn *pgx.Conn, pace time.Duration) error {
 	w.writable = false
-	for sleep(ctx, pace+w.ledger.pause) {
+	for clock.Sleep(ctx, pace+w.ledger.pause) {
 		err := w.attempt(ctx, conn)
 		if conn.IsClosed() {
 			return err
@@ -93,7 +94,7 @@ func (w *writer) session(ctx context.Context, conn *pgx.Conn, pace time.Duration
 		if err != nil {
 			w.ledger.failed(w.server, false, err)
 			w.writable = false
-			sleep(ctx, refusalPause)
+			clock.Sleep(ctx, refusalPause)
 		}
 	}
 	return ctx.Err()
@@ -160,13 +161,3 @@ func sqlState(err error) string {
 }
 
 func isUndefinedTable(err error) bool { return sqlState(err) == "42P01" }
-
-// sleep reports whether ctx outlasted d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 )
@@ -139,7 +140,7 @@ const (
 
 // watchDrain calls drained once a pending PAUSE waits for nothing that will end soon.
 func (p *Poolers) watchDrain(ctx context.Context, pool cluster.Pool, drained func()) {
-	if !sleep(ctx, usualDrain) {
+	if !clock.Sleep(ctx, usualDrain) {
 		return
 	}
 	c, err := p.open(ctx, pool)
@@ -154,7 +155,7 @@ func (p *Poolers) watchDrain(ctx context.Context, pool cluster.Pool, drained fun
 		if paused && c.onlySessionsRemain(ctx, pool.Database) {
 			drained()
 		}
-		if !sleep(ctx, drainPoll) {
+		if !clock.Sleep(ctx, drainPoll) {
 			return
 		}
 	}
@@ -197,14 +198,4 @@ func filter(pools []cluster.Pool, test func(cluster.Pool) bool) (passed []cluste
 		}
 	}
 	return passed
-}
-
-// sleep reports whether ctx outlasted d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgtest"
@@ -83,7 +84,7 @@ func start(t *testing.T) *fixture {
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
 	for len(f.Survey(ctx)) == 0 {
-		if !sleep(ctx, 20*time.Millisecond) {
+		if !clock.Sleep(ctx, 20*time.Millisecond) {
 			t.Fatal(f.warnings)
 		}
 		f.warnings = ""

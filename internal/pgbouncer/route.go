@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 )
@@ -43,7 +44,7 @@ func awaitPrimary(ctx context.Context, route string, role config.Role, database 
 		if err == nil || ctx.Err() == nil {
 			err = attemptErr
 		}
-		if !sleep(ctx, routePoll) {
+		if !clock.Sleep(ctx, routePoll) {
 			return err
 		}
 	}

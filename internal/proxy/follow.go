@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 const (
@@ -54,7 +55,7 @@ func (t *tracker) follow(ctx context.Context, e *endpoint) {
 		if err != nil {
 			t.tell(ctx, func() { t.lose(e, err) })
 		}
-		if !sleep(ctx, wait) {
+		if !clock.Sleep(ctx, wait) {
 			return
 		}
 	}

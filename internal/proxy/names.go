@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 const (
@@ -75,7 +76,7 @@ func (t *tracker) keepResolving(ctx context.Context, host string, n *name) {
 		}
 		failing = err != nil
 		for waited := time.Duration(0); waited == 0 || waited < calmLookupInterval && !failing && t.calm.Load(); waited += lookupInterval {
-			if !sleep(ctx, lookupInterval) {
+			if !clock.Sleep(ctx, lookupInterval) {
 				return
 			}
 		}
@@ -97,13 +98,4 @@ func isOwn(address netip.Addr) bool {
 	own, err := api.OwnNetworks()
 	return err != nil || address.IsLoopback() || address.IsUnspecified() ||
 		slices.ContainsFunc(own, func(network netip.Prefix) bool { return network.Addr() == address })
-}
-
-func sleep(ctx context.Context, span time.Duration) bool {
-	select {
-	case <-time.After(span):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

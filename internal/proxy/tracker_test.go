@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/proxy/relay"
 	"github.com/pgbaton/pgbaton/internal/testcert"
 )
@@ -64,7 +65,7 @@ func (t *tracker) shows(test *testing.T, text string) {
 func streaming(a api.Announcement) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/x-ndjson")
-		for json.NewEncoder(w).Encode(a) == nil && http.NewResponseController(w).Flush() == nil && sleep(r.Context(), 100*time.Millisecond) {
+		for json.NewEncoder(w).Encode(a) == nil && http.NewResponseController(w).Flush() == nil && clock.Sleep(r.Context(), 100*time.Millisecond) {
 			continue
 		}
 	})
