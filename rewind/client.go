@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
@@ -111,7 +111,7 @@ func (r *Repairer) runClient(cmd *exec.Cmd, conninfoFlag string, from pgstate.Up
 	return out.run(cmd)
 }
 
-var progressLine = regexp.MustCompile(`^ *(\d+)/(\d+) kB \(`)
+var progressLine = lazy.Regexp(`^ *(\d+)/(\d+) kB \(`)
 
 // An output takes what a program prints, line by line.
 type output struct {
@@ -142,7 +142,7 @@ func (o *output) Write(chunk []byte) (int, error) {
 }
 
 func (o *output) take(line string) {
-	if match := progressLine.FindStringSubmatch(line); match != nil && o.onProgress != nil {
+	if match := progressLine().FindStringSubmatch(line); match != nil && o.onProgress != nil {
 		done, _ := strconv.ParseUint(match[1], 10, 54)
 		total, _ := strconv.ParseUint(match[2], 10, 54)
 		o.onProgress(cluster.Progress{Done: done << 10, Total: total << 10})

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
-var replayStart = regexp.MustCompile(`(?m)^START WAL LOCATION: (\w+/\w+)`)
+var replayStart = lazy.Regexp(`(?m)^START WAL LOCATION: (\w+/\w+)`)
 
 // pruneCopiedWAL deletes the segments that nobody needs, before they cost a
 // write to disk: pg_rewind copies all that the source has. It keeps those from
@@ -21,7 +21,7 @@ func (r *Repairer) pruneCopiedWAL(dataDir string, heldBySlots, minRecovery wal.L
 	if err != nil {
 		return err
 	}
-	match := replayStart.FindSubmatch(label)
+	match := replayStart().FindSubmatch(label)
 	if match == nil {
 		return fmt.Errorf("%w: pg_rewind's backup_label does not say where replay starts", ErrCannotRewind)
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/internal/datadir"
 	"github.com/pgbaton/pgbaton/internal/durable"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
@@ -25,7 +25,7 @@ import (
 const firstChange = "need to copy"
 
 // sourceTrouble matches the failures of pg_rewind that a later try may not meet.
-var sourceTrouble = regexp.MustCompile(`(?i)connection|could not connect|timeout|timed out|could not (send|receive)`)
+var sourceTrouble = lazy.Regexp(`(?i)connection|could not connect|timeout|timed out|could not (send|receive)`)
 
 // Rewind undoes what the data directory did past fork. An error wraps
 // ErrCannotRewind if another try would be useless. The directory is left Broken
@@ -245,7 +245,7 @@ func (r *Repairer) runRewind(ctx context.Context, dataDir string, from pgstate.U
 		return changed || hasBackupLabel(dataDir), nil
 	case ctx.Err() != nil:
 		return changed, fmt.Errorf("pg_rewind from %s: %w", from.Name, ctx.Err())
-	case sourceTrouble.MatchString(out.String()), outOfSpace(out.String()):
+	case sourceTrouble().MatchString(out.String()), outOfSpace(out.String()):
 		return changed, fmt.Errorf("pg_rewind from %s: %w", from.Name, err)
 	}
 	return changed, fmt.Errorf("%w from %s: pg_rewind: %w", ErrCannotRewind, from.Name, err)

@@ -9,12 +9,12 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/datadir"
 	"github.com/pgbaton/pgbaton/internal/durable"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -166,7 +166,7 @@ func (r *Repairer) TendSavedWAL(ctx context.Context) error {
 	return err
 }
 
-var plainPath = regexp.MustCompile(`^[\w./-]+$`)
+var plainPath = lazy.Regexp(`^[\w./-]+$`)
 
 // archive runs archive_command itself, because a standby's archiver would not.
 func (r *Repairer) archive(ctx context.Context, saved string) error {
@@ -184,7 +184,7 @@ func (r *Repairer) archive(ctx context.Context, saved string) error {
 	for _, mark := range marks {
 		name := strings.TrimSuffix(mark, readySuffix)
 		workDir, path := r.dir.Path(), filepath.Join(saved, name)
-		if !plainPath.MatchString(path) {
+		if !plainPath().MatchString(path) {
 			// The command may or may not quote %p, so give it nothing that needs quoting.
 			workDir, path = saved, name
 		}

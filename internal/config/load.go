@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 // DefaultNamespace is the first part of the keys' path unless another is set.
@@ -78,9 +78,12 @@ func (r *reader) finish(l *Local) (*Local, error) {
 	return l, nil
 }
 
+// longestName is what PostgreSQL keeps of a name.
+const longestName = 63
+
 // PostgreSQL cuts or rewrites any other application_name, and would then never
 // count the member as a synchronous standby.
-var validName = regexp.MustCompile(`^[ -.0-~]{1,63}$`)
+var validName = lazy.Regexp(`^[ -.0-~]+$`)
 
 func (r *reader) memberName(root *node) string {
 	n := cmp.Or(root.get("name"), root.get("postgresql", "name"))
@@ -89,7 +92,7 @@ func (r *reader) memberName(root *node) string {
 		return ""
 	}
 	name := r.text(n, "")
-	if !validName.MatchString(name) || name == "*" || strings.EqualFold(name, cluster.Placeholder) || strings.Contains(name, ",") {
+	if !validName().MatchString(name) || len(name) > longestName || name == "*" || strings.EqualFold(name, cluster.Placeholder) || strings.Contains(name, ",") {
 		r.fail(n, "%q cannot name a standby; use 1 to 63 printable ASCII characters, with no slash or comma", name)
 	}
 	return name

@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"encoding/json"
 	"io/fs"
-	"regexp"
 	"strings"
 
 	"github.com/lestrrat-go/strftime"
+
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 // Log is the log section. Its zero value writes pgbaton's own lines to standard error.
@@ -143,16 +144,16 @@ func (r *reader) logFields(n *node) (fields []LogField) {
 	return fields
 }
 
-var logDirective = regexp.MustCompile(`%(?:%|\((\w+)\)([-+ 0]*\d{0,3}(?:\.\d{1,3})?)([srdif]))?`)
+var logDirective = lazy.Regexp(`%(?:%|\((\w+)\)([-+ 0]*\d{0,3}(?:\.\d{1,3})?)([srdif]))?`)
 
 // parseLogFormat translates a format of Python's. It returns no fields for one that is wrong.
 func parseLogFormat(format string) (template string, fields []LogField) {
 	valid := true
-	template = logDirective.ReplaceAllStringFunc(format, func(directive string) string {
+	template = logDirective().ReplaceAllStringFunc(format, func(directive string) string {
 		if directive == "%%" {
 			return directive
 		}
-		match := logDirective.FindStringSubmatch(directive)
+		match := logDirective().FindStringSubmatch(directive)
 		name, verb := match[1], strings.NewReplacer("r", "s", "i", "d").Replace(match[3])
 		valid = valid && (listed(logNumbers, name) || listed(logTexts, name) && verb == "s")
 		fields = append(fields, LogField{Name: name, Key: name})

@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 // Limits on one document. Values are counted after aliases are expanded.
@@ -68,10 +69,10 @@ func (n *node) place() string {
 		return n.source
 	}
 	// `{password:secret}`, with no space, makes the password part of a key.
-	return n.source + ": " + runOnKey.ReplaceAllString(n.path, "$1...")
+	return n.source + ": " + runOnKey().ReplaceAllString(n.path, "$1...")
 }
 
-var runOnKey = regexp.MustCompile(`(?is)((?:password|auth)[:= ]).*`)
+var runOnKey = lazy.Regexp(`(?is)((?:password|auth)[:= ]).*`)
 
 // plain returns n as encoding/json takes it.
 func (n *node) plain() any { return n.export((*node).meantKeys) }
@@ -238,10 +239,9 @@ func (b *builder) fillMap(n *node, y *yaml.Node, depth int) error {
 }
 
 var (
-	yamlBool    = regexp.MustCompile(`^(?:(yes|Yes|YES|true|True|TRUE|on|On|ON)|no|No|NO|false|False|FALSE|off|Off|OFF)$`)
-	yamlInteger = regexp.MustCompile(`^[-+]?(?:[0-9][0-9_]*|0x[0-9a-fA-F_]+|0b[01_]+)$`)
-	yamlBase60  = regexp.MustCompile(`^[1-9][0-9]{0,8}(?::[0-5]?[0-9]){1,4}$`)
-	yamlFloat   = regexp.MustCompile(`^[-+]?(?:[0-9][0-9_]*\.[0-9_]*|\.[0-9]+)(?:[eE][-+][0-9]+)?$`)
+	yamlInteger = lazy.Regexp(`^[-+]?(?:[0-9][0-9_]*|0x[0-9a-fA-F_]+|0b[01_]+)$`)
+	yamlBase60  = lazy.Regexp(`^[1-9][0-9]{0,8}(?::[0-5]?[0-9]){1,4}$`)
+	yamlFloat   = lazy.Regexp(`^[-+]?(?:[0-9][0-9_]*\.[0-9_]*|\.[0-9]+)(?:[eE][-+][0-9]+)?$`)
 )
 
 // resolve types a scalar by YAML 1.1, which Patroni's files are written in.
@@ -252,14 +252,17 @@ func resolve(y *yaml.Node) any {
 	if y.Style != 0 && y.Tag == "!!str" {
 		return y.Value
 	}
-	if match := yamlBool.FindStringSubmatch(y.Value); match != nil {
-		return match[1] != ""
+	switch y.Value {
+	case "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON":
+		return true
+	case "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF":
+		return false
 	}
 	digits := strings.ReplaceAll(y.Value, "_", "")
-	if i, err := strconv.ParseInt(digits, 0, 64); err == nil && yamlInteger.MatchString(y.Value) {
+	if i, err := strconv.ParseInt(digits, 0, 64); err == nil && yamlInteger().MatchString(y.Value) {
 		return json.Number(strconv.FormatInt(i, 10))
 	}
-	if yamlBase60.MatchString(digits) {
+	if yamlBase60().MatchString(digits) {
 		total := 0
 		for place := range strings.SplitSeq(digits, ":") {
 			i, _ := strconv.Atoi(place) // the pattern admits only digits
@@ -267,7 +270,7 @@ func resolve(y *yaml.Node) any {
 		}
 		return json.Number(strconv.Itoa(total))
 	}
-	if f, err := strconv.ParseFloat(digits, 64); err == nil && yamlFloat.MatchString(y.Value) {
+	if f, err := strconv.ParseFloat(digits, 64); err == nil && yamlFloat().MatchString(y.Value) {
 		return json.Number(strconv.FormatFloat(f, 'f', -1, 64))
 	}
 	return y.Value

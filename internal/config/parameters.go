@@ -3,11 +3,11 @@ package config
 import (
 	"cmp"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 func (r *reader) allParameters(p *PostgreSQL, local, shared *node) {
@@ -80,14 +80,14 @@ func IsDerived(name string) bool {
 		listed("listen_addresses port cluster_name primary_conninfo primary_slot_name standby_mode", name)
 }
 
-var parameterName = regexp.MustCompile(`^[a-z_][a-z0-9_$]*(\.[a-z_][a-z0-9_$]*)*$`)
+var parameterName = lazy.Regexp(`^[a-z_][a-z0-9_$]*(\.[a-z_][a-z0-9_$]*)*$`)
 
 // parameters returns a section's values by lower-case name.
 func (r *reader) parameters(n *node) map[string]*node {
 	parameters := map[string]*node{}
 	for _, key := range r.section(n).keys() {
 		name := strings.ToLower(key)
-		if !parameterName.MatchString(name) {
+		if !parameterName().MatchString(name) {
 			r.fail(n.get(key), "not the name of a PostgreSQL parameter; use letters, digits, underscores and dots")
 		}
 		parameters[name] = n.get(key)

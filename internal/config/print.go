@@ -2,27 +2,28 @@ package config
 
 import (
 	"bytes"
-	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 const hidden = "<hidden>"
 
 var (
-	secretKey = regexp.MustCompile(`(?i)(^auth|authorization|passw(or)?d|passphrase|(^|[-_.])pass|secret|(secret|access|api)[-_]?key|token)$`)
+	secretKey = lazy.Regexp(`(?i)(^auth|authorization|passw(or)?d|passphrase|(^|[-_.])pass|secret|(secret|access|api)[-_]?key|token)$`)
 	// These find a password within a connection string, a command, an access rule or an address.
-	secretAssignment = regexp.MustCompile(`(?i)((?:passw(?:or)?d|[-_]pass|secrets?|secret\w*key|token)\s*=\s*|--password\s+)(?:'(?:\\.|[^'\\])*'|"[^"]*"|\S)+`)
-	secretInAddress  = regexp.MustCompile(`(://[^\s:/]*:|^[^\s:/]+:)(?:[^\s/]|/[^\s/])\S*@`)
+	secretAssignment = lazy.Regexp(`(?i)((?:passw(?:or)?d|[-_]pass|secrets?|secret\w*key|token)\s*=\s*|--password\s+)(?:'(?:\\.|[^'\\])*'|"[^"]*"|\S)+`)
+	secretInAddress  = lazy.Regexp(`(://[^\s:/]*:|^[^\s:/]+:)(?:[^\s/]|/[^\s/])\S*@`)
 )
 
 // HidePasswords returns a setting's value as it may be shown.
 func HidePasswords(key, value string) string {
-	if secretKey.MatchString(key) && value != "" {
+	if secretKey().MatchString(key) && value != "" {
 		return hidden
 	}
-	return secretInAddress.ReplaceAllString(secretAssignment.ReplaceAllString(value, "${1}"+hidden), "${1}"+hidden+"@")
+	return secretInAddress().ReplaceAllString(secretAssignment().ReplaceAllString(value, "${1}"+hidden), "${1}"+hidden+"@")
 }
 
 // Print returns as one YAML document what Load would read, with the passwords hidden.
@@ -43,7 +44,7 @@ func (n *node) shown(key string) *yaml.Node {
 	switch {
 	case n.null():
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: "null"}
-	case n.scalar == nil && secretKey.MatchString(key):
+	case n.scalar == nil && secretKey().MatchString(key):
 		return yamlText(hidden)
 	case n.items != nil:
 		list := &yaml.Node{Kind: yaml.SequenceNode}
@@ -54,7 +55,7 @@ func (n *node) shown(key string) *yaml.Node {
 	case n.fields != nil:
 		section := &yaml.Node{Kind: yaml.MappingNode}
 		for _, key := range n.meantKeys() {
-			if !runOnKey.MatchString(key) {
+			if !runOnKey().MatchString(key) {
 				section.Content = append(section.Content, yamlText(key), n.fields[key].shown(key))
 			}
 		}

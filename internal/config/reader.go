@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
+
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 // A reader turns nodes into typed values. It notes each error and carries on,
@@ -118,7 +120,7 @@ func (r *reader) boolean(n *node, fallback bool) bool {
 }
 
 var (
-	quantity    = regexp.MustCompile(`^\s*([-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?)\s*([a-zA-Z]*)\s*$`)
+	quantity    = lazy.Regexp(`^\s*([-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?)\s*([a-zA-Z]*)\s*$`)
 	noUnits     = map[string]float64{"": 1}
 	secondUnits = map[string]float64{"": 1, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 	byteUnits   = map[string]float64{"": 1, "B": 1, "kB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30, "TB": 1 << 40}
@@ -129,7 +131,7 @@ func parseNumber(text string, units map[string]float64) (float64, bool) {
 	if i, err := strconv.ParseInt(strings.TrimSpace(text), 0, 64); err == nil {
 		return float64(i), true
 	}
-	match := quantity.FindStringSubmatch(text)
+	match := quantity().FindStringSubmatch(text)
 	if match == nil {
 		return 0, false
 	}
@@ -239,7 +241,7 @@ func (r *reader) list(n *node) []string {
 	return lines
 }
 
-var optionName = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9-]*$`)
+var optionName = lazy.Regexp(`^[a-zA-Z][a-zA-Z0-9-]*$`)
 
 // options turns a map, or a list of flags and one-key maps, into long options.
 // It leaves out, and passes to refuse, those that cannot be given.
@@ -251,7 +253,7 @@ func (r *reader) options(n *node, refuse func(*node, string, ...any), reserved s
 	add := func(at *node, option string) {
 		name, value, _ := strings.Cut(option, "=")
 		switch {
-		case !optionName.MatchString(name):
+		case !optionName().MatchString(name):
 			refuse(at, "not an option's name; write the long name without dashes in front")
 		// The programs take any unambiguous prefix of an option's name.
 		case slices.ContainsFunc(strings.Fields(reserved), func(full string) bool { return strings.HasPrefix(full, name) }):
@@ -272,7 +274,7 @@ func (r *reader) options(n *node, refuse func(*node, string, ...any), reserved s
 		}
 		for _, key := range item.keys() {
 			value := item.get(key)
-			if on, isBool := parseBool(value.text); !isBool || quantity.MatchString(value.text) {
+			if on, isBool := parseBool(value.text); !isBool || quantity().MatchString(value.text) {
 				add(value, key+"="+r.text(value, ""))
 			} else if on {
 				add(value, key)
@@ -282,7 +284,11 @@ func (r *reader) options(n *node, refuse func(*node, string, ...any), reserved s
 	return args
 }
 
-var hostName = regexp.MustCompile(`^[\pL\pN_.-]*$`)
+func isHostName(name string) bool {
+	return !strings.ContainsFunc(name, func(c rune) bool {
+		return !unicode.IsLetter(c) && !unicode.IsNumber(c) && !strings.ContainsRune("_.-", c)
+	})
+}
 
 // splitAddress reads host[:port]. A defaultPort of zero makes the port required.
 func splitAddress(address string, defaultPort int) (host string, port int, ok bool) {
@@ -296,7 +302,7 @@ func splitAddress(address string, defaultPort int) (host string, port int, ok bo
 		}
 	}
 	port, err = strconv.Atoi(portText)
-	validHost := host == "*" || hostName.MatchString(host) || net.ParseIP(host) != nil
+	validHost := host == "*" || isHostName(host) || net.ParseIP(host) != nil
 	return host, port, err == nil && port > 0 && port <= math.MaxUint16 && validHost
 }
 

@@ -40,7 +40,7 @@ func (r *reader) allowlist(n *node) []string {
 		entry = strings.Trim(entry, "[] ")
 		entries[i] = entry
 		_, addressErr := netip.ParseAddr(entry)
-		if _, err := netip.ParsePrefix(entry); err != nil && addressErr != nil && !hostName.MatchString(entry) {
+		if _, err := netip.ParsePrefix(entry); err != nil && addressErr != nil && !isHostName(entry) {
 			r.fail(n, "%q is not a host name, an address or a block such as 10.0.0.0/24", entry)
 		}
 	}

@@ -2,16 +2,17 @@ package config
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 )
 
 const slotTypes = "physical logical"
 
-var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
+func isSlotName(name string) bool {
+	return name != "" && len(name) <= longestName && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_") == ""
+}
 
 func (r *reader) slotName(at *node, name string) string {
-	if !slotName.MatchString(name) {
+	if !isSlotName(name) {
 		r.fail(at, "%q cannot name a slot; use 1 to 63 lower-case letters, digits and underscores", name)
 	}
 	return name
@@ -44,7 +45,7 @@ func (r *reader) permanentSlots(dynamic *node) []Slot {
 		}
 		slot.Type = cmp.Or(slot.Type, "physical")
 		switch wantedIn := r.choice(n.get("cluster_type"), "", "primary", "standby"); {
-		case !slotName.MatchString(name):
+		case !isSlotName(name):
 			r.discard(section.fields[name], "cannot name a slot; use 1 to 63 lower-case letters, digits and underscores")
 		case !listed(slotTypes, slot.Type):
 			r.discard(n.get("type"), "%q is not a type of slot; use physical or logical", slot.Type)

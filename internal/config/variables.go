@@ -4,10 +4,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // variables maps each recognised environment variable to its dotted key.
-var variables = func() map[string]string {
+var variables = sync.OnceValue(func() map[string]string {
 	paths := map[string]string{
 		"PATRONI_LOGLEVEL": "log.level", "PATRONI_LOGFORMAT": "log.format", "PATRONI_LOG_DATEFMT": "log.dateformat",
 	}
@@ -32,7 +33,7 @@ var variables = func() map[string]string {
 		add(store+"_", store, strings.Fields("host hosts url proxy srv labels self_addr partner_addrs group"))
 	}
 	return paths
-}()
+})
 
 func getenv(environ []string, name string) string {
 	for _, entry := range slices.Backward(environ) {
@@ -49,14 +50,16 @@ func (r *reader) mergeVariables(root *node, environ []string) {
 	// Sorting lets PATRONI_LOG_LEVEL outrank its old name, PATRONI_LOGLEVEL.
 	for _, entry := range slices.Sorted(slices.Values(environ)) {
 		name, _, _ := strings.Cut(entry, "=")
-		path, text := variables[name], getenv(environ, name)
-		switch {
-		case text == "" || !strings.HasPrefix(name, "PATRONI_"):
+		if !strings.HasPrefix(name, "PATRONI_") {
+			continue
+		}
+		switch path, text := variables()[name], getenv(environ, name); {
+		case text == "":
 		case path != "":
 			given[path] = r.variable(name, path, text)
 		default:
 			// Images and scripts have PATRONI_ variables of their own, so this is no error.
-			if nearest, misspelt := nearestWord(name, slices.Sorted(maps.Keys(variables))); misspelt {
+			if nearest, misspelt := nearestWord(name, slices.Sorted(maps.Keys(variables()))); misspelt {
 				r.warn(&node{source: name}, "unknown variable, ignored; did you mean %s?", nearest)
 			}
 		}

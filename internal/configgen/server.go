@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 const serverTimeout = 30 * time.Second
@@ -94,7 +95,7 @@ var (
 	// agentsOwn are the parameters that follow from other keys, or that the agent sets.
 	agentsOwn = strings.Fields("data_directory config_file hba_file ident_file hot_standby restart_after_crash")
 	// ofThisHost matches the parameters that name paths or programs.
-	ofThisHost = regexp.MustCompile(`_(file|dir|directory|directories|path|command|keyfile)$`)
+	ofThisHost = lazy.Regexp(`_(file|dir|directory|directories|path|command|keyfile)$`)
 )
 
 // fromSettings also returns every setting's value.
@@ -123,7 +124,7 @@ func fromSettings(settings []setting) (*Member, map[string]string) {
 		case config.IsDerived(s.Name) || slices.Contains(agentsOwn, s.Name):
 		// Stating the capacities keeps them, whatever pgbaton's defaults are.
 		case !s.Chosen && (!config.IsClusterWide(s.Name) || !strings.HasPrefix(s.Name, "max_")):
-		case ofThisHost.MatchString(s.Name):
+		case ofThisHost().MatchString(s.Name):
 			m.Own[s.Name] = s.Value
 		default:
 			m.Shared[s.Name] = s.Value

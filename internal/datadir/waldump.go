@@ -4,20 +4,20 @@ import (
 	"context"
 	"errors"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
 var (
-	recordLine = regexp.MustCompile(`^rmgr: (\S+) +len \(rec/tot\): *\d+/ *(\d+), tx: *\d+, lsn: (\w+/\w+), prev \S+ desc: (\w*)`)
+	recordLine = lazy.Regexp(`^rmgr: (\S+) +len \(rec/tot\): *\d+/ *(\d+), tx: *\d+, lsn: (\w+/\w+), prev \S+ desc: (\w*)`)
 	// lastGoodRecord is in the complaint with which pg_waldump meets the end of WAL.
-	lastGoodRecord = regexp.MustCompile(`error in WAL record at (\w+/\w+)`)
-	noRecord       = regexp.MustCompile(`error in WAL record at|could not find a valid record`)
+	lastGoodRecord = lazy.Regexp(`error in WAL record at (\w+/\w+)`)
+	noRecord       = lazy.Regexp(`error in WAL record at|could not find a valid record`)
 )
 
 // A record is the extent of one WAL record; zero for none.
@@ -69,7 +69,7 @@ func (d *Dir) lastRecord(ctx context.Context, from wal.Position) (record, error)
 	if err != nil {
 		return record{}, err
 	}
-	if match := lastGoodRecord.FindStringSubmatch(complaint); match != nil {
+	if match := lastGoodRecord().FindStringSubmatch(complaint); match != nil {
 		lastGood, err := wal.ParseLSN(match[1])
 		if err != nil {
 			return record{}, err
@@ -141,12 +141,12 @@ func (d *Dir) waldump(ctx context.Context, timeline wal.Timeline, start, limit w
 		g.SegmentName(wal.Position{Timeline: timeline, LSN: limit - 1}))...)
 	if err != nil {
 		var exit *exec.ExitError
-		if complaint = err.Error(); !errors.As(err, &exit) || !noRecord.MatchString(complaint) {
+		if complaint = err.Error(); !errors.As(err, &exit) || !noRecord().MatchString(complaint) {
 			return record{}, "", err
 		}
 	}
 	for _, line := range slices.Backward(strings.Split(out, "\n")) {
-		if match := recordLine.FindStringSubmatch(line); match != nil {
+		if match := recordLine().FindStringSubmatch(line); match != nil {
 			length, lengthErr := strconv.ParseUint(match[2], 10, 32)
 			lsn, lsnErr := wal.ParseLSN(match[3])
 			last = record{start: lsn, end: g.recordEnd(lsn, length)}

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"maps"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 var conninfoEscaper = strings.NewReplacer(`\`, `\\`, `'`, `\'`)
@@ -51,11 +51,11 @@ func Keywords(connURL string, role config.Role) (map[string]string, error) {
 }
 
 // urlParts splits off the list of hosts, which net/url cannot read.
-var urlParts = regexp.MustCompile(`^postgres(?:ql)?://(?:[^/?#]*@)?([^/?#]+)(.*)$`)
+var urlParts = lazy.Regexp(`^postgres(?:ql)?://(?:[^/?#]*@)?([^/?#]+)(.*)$`)
 
 // parseURL returns the keywords that say which server and database are meant.
 func parseURL(connURL string) (map[string]string, bool) {
-	parts := urlParts.FindStringSubmatch(connURL)
+	parts := urlParts().FindStringSubmatch(connURL)
 	if parts == nil {
 		return nil, false
 	}

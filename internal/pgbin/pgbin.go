@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 // The major versions of PostgreSQL that are supported.
@@ -105,7 +105,7 @@ func (d Dir) Output(ctx context.Context, name string, args ...string) (string, e
 	return string(out), fmt.Errorf("%s: %w: %s", name, err, bytes.TrimSpace(stderr.Bytes()))
 }
 
-var versionPattern = regexp.MustCompile(`\(PostgreSQL\) (\d{1,4})`)
+var versionPattern = lazy.Regexp(`\(PostgreSQL\) (\d{1,4})`)
 
 // Version returns the major version of the server program.
 func (d Dir) Version(ctx context.Context) (major int, err error) {
@@ -114,7 +114,7 @@ func (d Dir) Version(ctx context.Context) (major int, err error) {
 	if err != nil {
 		return 0, fmt.Errorf("cannot run %w; "+remedy, err, OldestMajor, NewestMajor)
 	}
-	if match := versionPattern.FindStringSubmatch(out); match != nil {
+	if match := versionPattern().FindStringSubmatch(out); match != nil {
 		major, err = strconv.Atoi(match[1])
 	}
 	if err != nil || major < OldestMajor || major > NewestMajor {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/procs"
 )
@@ -129,7 +129,7 @@ FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid)`
 func (s *Server) awaitSenders(ctx context.Context, conn *pgx.Conn, list string) error {
 	names, began := standbyNames(list), time.Now()
 	signalled, rested := map[int]bool{}, map[int]bool{}
-	severalAcks := listMethod.MatchString(list) && !oneAck.MatchString(list)
+	severalAcks := listMethod().MatchString(list) && !oneAck().MatchString(list)
 	return Poll(ctx, func() (bool, error) {
 		var (
 			pid       int
@@ -165,14 +165,14 @@ func (s *Server) awaitSenders(ctx context.Context, conn *pgx.Conn, list string) 
 }
 
 var (
-	listMethod = regexp.MustCompile(`(?i)^\s*(any|first)?\s*\d+\s*\(`)
-	oneAck     = regexp.MustCompile(`(?i)^\s*(any|first)?\s*1\s*\(`)
-	listEntry  = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()"]+`)
+	listMethod = lazy.Regexp(`(?i)^\s*(any|first)?\s*\d+\s*\(`)
+	oneAck     = lazy.Regexp(`(?i)^\s*(any|first)?\s*1\s*\(`)
+	listEntry  = lazy.Regexp(`"(?:[^"]|"")*"|[^\s,()"]+`)
 )
 
 // standbyNames returns the names in a value of synchronous_standby_names.
 func standbyNames(list string) []string {
-	names := listEntry.FindAllString(listMethod.ReplaceAllString(list, ""), -1)
+	names := listEntry().FindAllString(listMethod().ReplaceAllString(list, ""), -1)
 	for i, name := range names {
 		names[i] = unquote(name)
 	}

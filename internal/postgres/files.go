@@ -8,12 +8,12 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/durable"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
@@ -107,7 +107,7 @@ func writeSecret(path, content string) error {
 	return os.Chmod(path, 0o600)
 }
 
-var settingInLine = regexp.MustCompile(`^\s*([\w.]+)`)
+var settingInLine = lazy.Regexp(`^\s*([\w.]+)`)
 
 // stripAutoConf removes what ALTER SYSTEM must not override.
 func (s *Server) stripAutoConf(closing, forced map[string]string) (changed bool, err error) {
@@ -122,7 +122,7 @@ func (s *Server) stripAutoConf(closing, forced map[string]string) (changed bool,
 	overridden := map[string]string{}
 	for line := range strings.Lines(string(old)) {
 		var name string
-		if match := settingInLine.FindStringSubmatch(line); match != nil {
+		if match := settingInLine().FindStringSubmatch(line); match != nil {
 			name = strings.ToLower(match[1])
 		}
 		if slices.Contains(recoveryParameters, name) || forced[name] != "" || name == "synchronous_standby_names" ||

@@ -90,7 +90,7 @@ func recoveryLines(existing string, given map[string]string, usualRestoreCommand
 		set("restore_command", usualRestoreCommand)
 	}
 	for line := range strings.Lines(existing) {
-		if match := settingInLine.FindStringSubmatch(line); match != nil {
+		if match := settingInLine().FindStringSubmatch(line); match != nil {
 			name, value := strings.ToLower(match[1]), strings.Trim(line[len(match[0]):], "= \t\r\n")
 			if slices.Contains(recoveryParameters, name) && value != "''" {
 				lines[name] = strings.TrimSpace(line)

@@ -7,13 +7,13 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 // listPath returns where pg_hba.conf or pg_ident.conf is, and whether a parameter has moved it.
@@ -40,7 +40,7 @@ func (s *Server) writeLists(c *config.PostgreSQL) error {
 			lines = s.keepReplication(lines, string(old), c.Replication.Username)
 		}
 		content, err := joinLines(name, lines)
-		if err != nil || ownRule.ReplaceAllString(string(old), "") == header+content {
+		if err != nil || ownRule().ReplaceAllString(string(old), "") == header+content {
 			return err
 		}
 		return replaceFile(path, header+content)
@@ -73,11 +73,11 @@ func unquote(word string) string {
 	return strings.ReplaceAll(word[1:len(word)-1], `""`, `"`)
 }
 
-var ruleField = regexp.MustCompile(`#.*|(?:"[^"]*"?|,\s*|[^\s",#])+`)
+var ruleField = lazy.Regexp(`#.*|(?:"[^"]*"?|,\s*|[^\s",#])+`)
 
 // ruleFields splits a line of pg_hba.conf or pg_ident.conf.
 func ruleFields(line string) []string {
-	return slices.DeleteFunc(ruleField.FindAllString(line, -1), func(field string) bool { return field[0] == '#' })
+	return slices.DeleteFunc(ruleField().FindAllString(line, -1), func(field string) bool { return field[0] == '#' })
 }
 
 // replicationRule says whether a line surely, or possibly, decides on role's replication from another host.
@@ -87,7 +87,7 @@ func replicationRule(line, role string) (surely, possibly bool) {
 		return false, len(fields) > 0 && strings.HasPrefix(fields[0], "include")
 	}
 	has := func(field string, matches func(string) bool) bool {
-		return slices.ContainsFunc(listElement.FindAllString(field, -1), matches)
+		return slices.ContainsFunc(listElement().FindAllString(field, -1), matches)
 	}
 	database := has(fields[1], func(name string) bool { return name == "replication" })
 	named := has(fields[2], func(name string) bool { return name == "all" || unquote(name) == role })
@@ -136,7 +136,7 @@ func (v *vetting) vetIdent() {
 	}
 }
 
-var ruleComplaint = regexp.MustCompile(`^(.*?) CONTEXT: line (\d+) of configuration file "([^"]*)"`)
+var ruleComplaint = lazy.Regexp(`^(.*?) CONTEXT: line (\d+) of configuration file "([^"]*)"`)
 
 // ruleFaults returns what a trial found wrong with the lines of its pg_hba.conf.
 func ruleFaults(o outcome, lines []string) (faults []fault) {
@@ -144,7 +144,7 @@ func ruleFaults(o outcome, lines []string) (faults []fault) {
 		faults = append(faults, fault{subject: "pg_hba", value: value, problem: problem})
 	}
 	for _, message := range o.messages {
-		match := ruleComplaint.FindStringSubmatch(message)
+		match := ruleComplaint().FindStringSubmatch(message)
 		switch {
 		case strings.Contains(message, "record cannot match because"): // Only a warning.
 		case match != nil && match[3] == hbaFile:
@@ -201,7 +201,7 @@ func (v *vetting) vetHBA(ctx context.Context, o outcome) error {
 // ownRuleMark ends a line that lets the agent in. It stays until the list changes.
 const ownRuleMark = " # pgbaton's own access\n"
 
-var ownRule = regexp.MustCompile(`(?m)^.*` + ownRuleMark)
+var ownRule = lazy.Regexp(`(?m)^.*` + ownRuleMark)
 
 // admitSelf puts a rule for the agent at the top of a generated pg_hba.conf that
 // has locked it out. Over the socket that admits only the system user who owns
@@ -227,7 +227,7 @@ func (s *Server) admitSelf(c *config.PostgreSQL, r *run, bySocket bool) error {
 			return err
 		}
 		added = true
-		return replaceFile(path, line+ownRuleMark+ownRule.ReplaceAllString(string(old), ""))
+		return replaceFile(path, line+ownRuleMark+ownRule().ReplaceAllString(string(old), ""))
 	}
 	if !bySocket {
 		rule = "host " + who + " samehost scram-sha-256"

@@ -6,11 +6,11 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"regexp"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
@@ -30,7 +30,7 @@ type accessCheck struct {
 	text []byte
 }
 
-var includes = regexp.MustCompile(`(?m)^[^#\n]*(include|@)`)
+var includes = lazy.Regexp(`(?m)^[^#\n]*(include|@)`)
 
 // accessRetry keeps an unreadable file from filling the server's log.
 const accessRetry = 10 * time.Second
@@ -71,7 +71,7 @@ func (c *accessCheck) look(ctx context.Context, conn *pgx.Conn, loadedAt time.Ti
 	case anyNewer:
 		c.access = nil
 	case !anyBad: // Otherwise the server has kept the rules that it had.
-		if c.access = &access; !includes.Match(text) && file == path {
+		if c.access = &access; !includes().Match(text) && file == path {
 			c.text = text
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
@@ -144,7 +144,7 @@ var valueUnescaper = strings.NewReplacer(`\\`, `\`, `''`, `'`, `\n`, "\n", `\r`,
 // quote makes a literal for a configuration file or, after an E, for SQL.
 func quote(value string) string { return "'" + valueEscaper.Replace(value) + "'" }
 
-var parameterName = regexp.MustCompile(`^[a-z_][a-z0-9_]*(\.[a-z_][a-z0-9_]*)?$`)
+var parameterName = lazy.Regexp(`^[a-z_][a-z0-9_]*(\.[a-z_][a-z0-9_]*)?$`)
 
 // A catalog remembers which parameters the installed PostgreSQL knows.
 type catalog struct {

@@ -2,12 +2,12 @@ package postgres
 
 import (
 	"context"
-	"regexp"
 	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/procs"
 	"github.com/pgbaton/pgbaton/internal/wal"
@@ -98,7 +98,7 @@ func ReplayState(waitType, waitEvent string) pgstate.Replay {
 	return pgstate.Working
 }
 
-var segmentInTitle = regexp.MustCompile(`(?:recovering|waiting for) ([0-9A-F]{8})([0-9A-F]{8})([0-9A-F]{8})`)
+var segmentInTitle = lazy.Regexp(`(?:recovering|waiting for) ([0-9A-F]{8})([0-9A-F]{8})([0-9A-F]{8})`)
 
 // observeStartup reads the progress of a server that cannot be asked yet.
 func (s *Server) observeStartup(r *run) pgstate.Observation {
@@ -110,7 +110,7 @@ func (s *Server) observeStartup(r *run) pgstate.Observation {
 	if sleeping {
 		o.Replay = pgstate.Starved
 	}
-	if match := segmentInTitle.FindStringSubmatch(title); match != nil {
+	if match := segmentInTitle().FindStringSubmatch(title); match != nil {
 		var fields [3]uint64
 		for i := range fields {
 			fields[i], _ = strconv.ParseUint(match[i+1], 16, 32) // The pattern admits only hex.

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 // A trial has PostgreSQL itself judge a configuration. A postmaster starts in
@@ -47,13 +47,13 @@ type outcome struct {
 }
 
 // notALibrarysDoing matches the failures that no library's start-up code causes.
-var notALibrarysDoing = regexp.MustCompile(libraryFailure.String() + `|^configuration file|memory|huge_pages`)
+var notALibrarysDoing = lazy.Regexp(libraryMessages + `|^configuration file|memory|huge_pages`)
 
 // try does not believe a library that loads and then fails, since it may only
 // miss the real data directory, or meet its twin in the running server.
 func (s *Server) try(ctx context.Context, c *config.PostgreSQL, t trial) (outcome, error) {
 	o, err := s.tryOnce(ctx, c, t)
-	if err != nil || o.fatal == "" || notALibrarysDoing.MatchString(o.fatal) {
+	if err != nil || o.fatal == "" || notALibrarysDoing().MatchString(o.fatal) {
 		return o, err
 	}
 	if strings.Contains(o.fatal, `"../`) {
@@ -106,7 +106,7 @@ func (s *Server) tryOnce(ctx context.Context, c *config.PostgreSQL, t trial) (ou
 }
 
 // serversOwn matches what a trial must not reach in the data directory.
-var serversOwn = regexp.MustCompile(`^(base|global|postmaster\..*|postgresql\.auto\.conf|pg_[a-z_]+)$`)
+var serversOwn = lazy.Regexp(`^(base|global|postmaster\..*|postgresql\.auto\.conf|pg_[a-z_]+)$`)
 
 func (s *Server) stageTrial(dir string, c *config.PostgreSQL, t trial) error {
 	settings := maps.Clone(t.settings)
@@ -140,7 +140,7 @@ func (s *Server) stageTrial(dir string, c *config.PostgreSQL, t trial) error {
 	for _, source := range []string{c.ConfigDir, s.dir.Path()} {
 		entries, _ := os.ReadDir(source) // What is missing, the trial reports.
 		for _, entry := range entries {
-			if name := entry.Name(); !serversOwn.MatchString(name) || strings.HasPrefix(name, "pg_hba") {
+			if name := entry.Name(); !serversOwn().MatchString(name) || strings.HasPrefix(name, "pg_hba") {
 				_ = os.Symlink(filepath.Join(source, name), filepath.Join(dir, name)) // The first of a name wins.
 			}
 		}
@@ -190,12 +190,12 @@ func hasHugePages() bool {
 }
 
 var (
-	messageStart  = regexp.MustCompile(`(?m)^(?:LOG|WARNING|ERROR|FATAL):  `)
-	memoryRequest = regexp.MustCompile(`\(currently (\d+) bytes\)`)
+	messageStart  = lazy.Regexp(`(?m)^(?:LOG|WARNING|ERROR|FATAL):  `)
+	memoryRequest = lazy.Regexp(`\(currently (\d+) bytes\)`)
 )
 
 func readOutcome(log string) (o outcome, err error) {
-	starts := append(messageStart.FindAllStringIndex(log, -1), []int{len(log)})
+	starts := append(messageStart().FindAllStringIndex(log, -1), []int{len(log)})
 	for i, start := range starts[:len(starts)-1] {
 		message := strings.Join(strings.Fields(log[start[1]:starts[i+1][0]]), " ")
 		if strings.Contains(message, `"`+lastRule+`"`) {
@@ -206,14 +206,14 @@ func readOutcome(log string) (o outcome, err error) {
 			o.fatal = message
 		}
 	}
-	if request := memoryRequest.FindStringSubmatch(o.fatal); request != nil {
+	if request := memoryRequest().FindStringSubmatch(o.fatal); request != nil {
 		if size, err := strconv.ParseUint(request[1], 10, 64); err == nil && !exceedsMemory(size) {
 			return outcome{}, errors.New("it needs more shared memory than a trial may take")
 		}
 		o.fatal = "PostgreSQL would need " + request[1] + " bytes of shared memory, more than this host has"
 	}
 	// Some checks print their own line, under the program's name.
-	if _, complaint, found := strings.Cut(lastLine(log), ": "); o.fatal == "" && found && !messageStart.MatchString(lastLine(log)) {
+	if _, complaint, found := strings.Cut(lastLine(log), ": "); o.fatal == "" && found && !messageStart().MatchString(lastLine(log)) {
 		o.fatal = strings.TrimSpace(complaint)
 	}
 	if o.fatal == "" {
@@ -231,7 +231,7 @@ func lastLine(text string) string {
 func (o outcome) explain() string {
 	var parts []string
 	for _, message := range o.messages {
-		if message != o.fatal && aboutParameter.MatchString(message) || strings.HasPrefix(message, "syntax error") {
+		if message != o.fatal && aboutParameter().MatchString(message) || strings.HasPrefix(message, "syntax error") {
 			parts = append(parts, message)
 		}
 	}

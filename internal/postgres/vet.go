@@ -6,13 +6,13 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
 // A fault is a part of the configuration that PostgreSQL would not accept.
@@ -124,7 +124,7 @@ func (v *vetting) vetNames(ctx context.Context) error {
 	s := v.server
 	for _, name := range slices.Sorted(maps.Keys(v.settings)) {
 		switch {
-		case !parameterName.MatchString(name):
+		case !parameterName().MatchString(name):
 			v.leaveOut(name, "this is not the name of a parameter")
 		case strings.ContainsRune(v.settings[name], 0):
 			v.leaveOut(name, "a value cannot hold a zero byte")
@@ -141,12 +141,12 @@ func (v *vetting) vetNames(ctx context.Context) error {
 	return nil
 }
 
-var listElement = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,][^,]*`)
+var listElement = lazy.Regexp(`"(?:[^"]|"")*"|[^\s,][^,]*`)
 
 // filterList takes out of a list the elements that have a problem.
 func (v *vetting) filterList(name string, problemWith func(element string) string) (changed bool) {
 	var kept []string
-	for _, written := range listElement.FindAllString(v.settings[name], -1) {
+	for _, written := range listElement().FindAllString(v.settings[name], -1) {
 		element := unquote(strings.TrimSpace(written))
 		if problem := problemWith(element); problem != "" {
 			v.faults, changed = append(v.faults, fault{subject: name, value: element, problem: problem}), true
@@ -231,7 +231,7 @@ func (v *vetting) vetValues(ctx context.Context) error {
 		case o.fatal == "":
 			return v.vetHBA(ctx, o)
 		case v.autoCures(ctx, o):
-		case libraryFailure.MatchString(o.fatal) && v.vetLibraries(ctx, "shared_preload_libraries", ""):
+		case libraryFailure().MatchString(o.fatal) && v.vetLibraries(ctx, "shared_preload_libraries", ""):
 		default:
 			if err := v.findCulprit(ctx, o); err != nil {
 				return err
@@ -240,11 +240,13 @@ func (v *vetting) vetValues(ctx context.Context) error {
 	}
 }
 
+const libraryMessages = `^(could not access file|could not load library|incompatible library)`
+
 var (
-	aboutParameter = regexp.MustCompile(`^(?:invalid value for parameter|invalid configuration parameter name|` +
+	aboutParameter = lazy.Regexp(`^(?:invalid value for parameter|invalid configuration parameter name|` +
 		`unrecognized configuration parameter|parameter|.*? is outside the valid range for parameter) "([^"]+)"`)
-	outOfRange     = regexp.MustCompile(`^(\S+) .*?outside the valid range for parameter "[^"]+" \((\S+).* \.\. ([^\s)]+)`)
-	libraryFailure = regexp.MustCompile(`^(could not access file|could not load library|incompatible library)`)
+	outOfRange     = lazy.Regexp(`^(\S+) .*?outside the valid range for parameter "[^"]+" \((\S+).* \.\. ([^\s)]+)`)
+	libraryFailure = lazy.Regexp(libraryMessages)
 )
 
 // mendNamed deals with the parameters that PostgreSQL complains of by name.
@@ -252,7 +254,7 @@ func (v *vetting) mendNamed(o outcome) (mended bool) {
 	defer v.blameText(len(v.faults))
 	seen := map[string]bool{}
 	for _, message := range o.messages {
-		match := aboutParameter.FindStringSubmatch(message)
+		match := aboutParameter().FindStringSubmatch(message)
 		if match == nil {
 			continue
 		}
@@ -274,7 +276,7 @@ func (v *vetting) mendNamed(o outcome) (mended bool) {
 
 // nearestBound returns the end of the range that a number has passed, in the parameter's own unit.
 func nearestBound(message string) string {
-	match := outOfRange.FindStringSubmatch(message)
+	match := outOfRange().FindStringSubmatch(message)
 	if match == nil {
 		return ""
 	}
@@ -301,7 +303,7 @@ func (v *vetting) vetLibraries(ctx context.Context, name, dir string) (changed b
 		}
 		// If this cannot be tried, neither can the whole, which reports it.
 		o, _ := v.server.try(ctx, v.config, trial{settings: settings})
-		if !libraryFailure.MatchString(o.fatal) {
+		if !libraryFailure().MatchString(o.fatal) {
 			return ""
 		}
 		if again, _ := v.server.try(ctx, v.config, trial{settings: settings, withAuto: true, forced: alone}); again.fatal == "" {

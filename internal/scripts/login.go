@@ -5,17 +5,17 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 )
 
 var (
 	passFileEscaper = strings.NewReplacer(`\`, `\\`, `:`, `\:`)
-	plainValue      = regexp.MustCompile(`^[\w./:,-]+$`)
+	plainValue      = lazy.Regexp(`^[\w./:,-]+$`)
 )
 
 // Login writes a role's secrets into dir, and returns the variables that lead libpq to them.
@@ -44,7 +44,7 @@ func Conninfo(keywords map[string]string) string {
 	for _, key := range slices.Sorted(maps.Keys(keywords)) {
 		switch value := keywords[key]; {
 		case key == "password", key == "sslpassword":
-		case plainValue.MatchString(value):
+		case plainValue().MatchString(value):
 			pairs = append(pairs, key+"="+value)
 		default:
 			pairs = append(pairs, pgbin.Conninfo(map[string]string{key: value}))

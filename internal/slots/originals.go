@@ -3,10 +3,10 @@ package slots
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
+	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
@@ -25,11 +25,11 @@ const (
 )
 
 // tableSync matches the slots that a subscriber makes for the first copy of a table, and soon drops.
-var tableSync = regexp.MustCompile(`^pg_\d+_sync_\d+_\d+$`)
+var tableSync = lazy.Regexp(`^pg_\d+_sync_\d+_\d+$`)
 
 func (c Situation) covers(n node, name string, k kind) bool {
 	declared, _ := c.declares(name)
-	return k.logical() && (k == declared || !c.ignores(name, k) && (n.syncsSlots() || !tableSync.MatchString(name)))
+	return k.logical() && (k == declared || !c.ignores(name, k) && (n.syncsSlots() || !tableSync().MatchString(name)))
 }
 
 // planOriginals is the plan of a primary.
@@ -66,7 +66,7 @@ func planOriginals(n node, c Situation, known register) (p logicalPlan) {
 		case n.syncsSlots() && !s.failover:
 			status = r.status(name, s, lacksFailover)
 			// A table's first copy would begin again, and an SQL function's rows would be lost.
-			if !c.Paused && (s.holder == 0 || s.streams && !tableSync.MatchString(name)) {
+			if !c.Paused && (s.holder == 0 || s.streams && !tableSync().MatchString(name)) {
 				p.steps = append(p.steps, step{verb: protect, slot: name})
 			}
 		case n.losesTwoPhaseAt() && s.restart < r.TwoPhaseBy:
