@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -46,7 +45,6 @@ func (s *Server) Start(ctx context.Context, setup pgstate.Setup, asPrimary bool)
 		return err
 	}
 	settings := commandLineSettings(c)
-	s.makeRoomForData(settings)
 	if !asPrimary {
 		if err := s.prepareStandby(ctx, settings); err != nil {
 			return err
@@ -55,7 +53,7 @@ func (s *Server) Start(ctx context.Context, setup pgstate.Setup, asPrimary bool)
 	if _, err := s.writeFiles(c, setup); err != nil {
 		return err
 	}
-	if err := s.makeRoomForOrigins(ctx, c, settings); err != nil {
+	if err := s.makeRoomForData(ctx, c, settings); err != nil {
 		return err
 	}
 	s.setup.Store(&setup)
@@ -64,35 +62,6 @@ func (s *Server) Start(ctx context.Context, setup pgstate.Setup, asPrimary bool)
 		go s.catchUp(write, setup, c, awaited)
 	}
 	return err
-}
-
-// makeRoomForData raises the settings that are too low for the replication slots
-// and prepared transactions on disk, with which PostgreSQL would not start.
-func (s *Server) makeRoomForData(settings map[string]string) {
-	raise := func(name, value string) {
-		s.WarnSparingly("keeping a parameter higher than configured, for the replication slots or prepared transactions that exist",
-			"parameter", name, "value", value)
-		settings[name] = value
-	}
-	for name, dir := range map[string]string{"max_replication_slots": "pg_replslot", "max_prepared_transactions": "pg_twophase"} {
-		entries, _ := os.ReadDir(filepath.Join(s.dir.Path(), dir)) // PostgreSQL reports a failure.
-		if configured, err := strconv.Atoi(settings[name]); err == nil && configured < len(entries) {
-			raise(name, strconv.Itoa(len(entries)))
-		}
-	}
-	if settings["wal_level"] == "replica" && hasLogicalSlot(filepath.Join(s.dir.Path(), "pg_replslot")) {
-		raise("wal_level", "logical")
-	}
-}
-
-func hasLogicalSlot(dir string) bool {
-	// A slot's file has a header, the slot's name, and then its database, if any.
-	const database = 16 + 64
-	slots, _ := os.ReadDir(dir)
-	return slices.ContainsFunc(slots, func(slot os.DirEntry) bool {
-		state, _ := os.ReadFile(filepath.Join(dir, slot.Name(), "state"))
-		return len(state) >= database+4 && binary.NativeEndian.Uint32(state[database:]) != 0
-	})
 }
 
 // prepareStandby marks the data as a standby's, and raises the limits that
@@ -139,10 +108,10 @@ func (s *Server) arguments(c *config.PostgreSQL, settings map[string]string) []s
 const launchPatience = 10 * time.Second
 
 func (s *Server) launch(ctx context.Context, args []string) error {
-	if err := s.tracking.acquire(ctx); err != nil {
+	if err := s.tracking.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer s.tracking.release()
+	defer s.tracking.Release(1)
 	if err := ctx.Err(); err != nil {
 		return err
 	}

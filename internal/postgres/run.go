@@ -137,10 +137,10 @@ func (s *Server) current(ctx context.Context) (*run, stoppedState, error) {
 	if r := s.run.Load(); r.alive() {
 		return r, stoppedState{}, nil
 	}
-	if err := s.tracking.acquire(ctx); err != nil {
+	if err := s.tracking.Acquire(ctx, 1); err != nil {
 		return nil, stoppedState{}, err
 	}
-	defer s.tracking.release()
+	defer s.tracking.Release(1)
 	r, err := s.currentLocked(ctx)
 	return r, s.stopped, err
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/datadir"
@@ -53,7 +54,7 @@ type Server struct {
 
 	// tracking is held to change run, so that a sweep for orphans never
 	// meets a postmaster that was just launched.
-	tracking lock
+	tracking *semaphore.Weighted
 	run      atomic.Pointer[run]
 	stopped  stoppedState
 
@@ -86,7 +87,7 @@ type Server struct {
 
 // New returns a Server. It starts nothing.
 func New(o Options) *Server {
-	s := &Server{dir: o.Dir, launcher: o.Launcher, onExit: o.OnExit, log: o.Log, tracking: newLock()}
+	s := &Server{dir: o.Dir, launcher: o.Launcher, onExit: o.OnExit, log: o.Log, tracking: semaphore.NewWeighted(1)}
 	if s.log == nil {
 		s.log = hclog.NewNullLogger()
 	}
@@ -171,28 +172,3 @@ func Poll(ctx context.Context, done func() (bool, error)) error {
 		}
 	}
 }
-
-// A lock is a mutex that a waiter can give up on.
-type lock chan struct{}
-
-func newLock() lock { return make(lock, 1) }
-
-func (l lock) acquire(ctx context.Context) error {
-	select {
-	case l <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (l lock) tryAcquire() bool {
-	select {
-	case l <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
-func (l lock) release() { <-l }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
@@ -36,19 +37,19 @@ func Down(err error) bool {
 // A Session is a superuser connection that is kept open, and reopened at need.
 type Session struct {
 	server *Server
-	busy   lock
+	busy   *semaphore.Weighted
 	conn   *pgx.Conn
 	// run is the postmaster that conn belongs to.
 	run      *run
 	warmedAt time.Time
 }
 
-func (s *Server) newSession() *Session { return &Session{server: s, busy: newLock()} }
+func (s *Server) newSession() *Session { return &Session{server: s, busy: semaphore.NewWeighted(1)} }
 
 // Do calls use with the connection. If a kept connection turns out to have been
 // closed, use is called once more, so it must be safe to repeat.
 func (n *Session) Do(ctx context.Context, use func(*pgx.Conn) error) error {
-	if err := n.busy.acquire(ctx); err != nil {
+	if err := n.busy.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer n.release()
@@ -81,7 +82,7 @@ func (n *Session) openTo(r *run) bool { return n.conn != nil && n.run == r && !n
 
 // warm opens the connection in the background, trying at most once a second.
 func (n *Session) warm(r *run) {
-	if !n.busy.tryAcquire() {
+	if !n.busy.TryAcquire(1) {
 		return
 	}
 	if n.openTo(r) || time.Since(n.warmedAt) < time.Second {
@@ -101,12 +102,12 @@ func (n *Session) release() {
 	if n.server.life.Err() != nil {
 		n.disconnect()
 	}
-	n.busy.release()
+	n.busy.Release(1)
 }
 
 // close leaves a busy connection to be closed by its user.
 func (n *Session) close() {
-	if n.busy.tryAcquire() {
+	if n.busy.TryAcquire(1) {
 		n.release()
 	}
 }
