@@ -152,12 +152,3 @@ func (e *endpoint) logIn(ctx context.Context, as *login) (string, error) {
 	e.access.accepted.Store(as)
 	return response.GetToken(), nil
 }
-
-func isAny(err error, targets ...error) bool {
-	for _, target := range targets {
-		if errors.Is(err, target) {
-			return true
-		}
-	}
-	return false
-}

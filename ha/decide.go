@@ -50,7 +50,7 @@ func (n *Node) learnTheServer() Decision {
 		return busy("looking at PostgreSQL")
 	case s.running && s.seen.DataLost:
 		return n.run(Stop{}, troubled("stopping PostgreSQL: its data directory was emptied or replaced"))
-	case !s.described && (s.job == nil || !rewritesData(s.job)):
+	case !s.described && !rewritesData(s.job):
 		return n.run(Inspect{}, busy("reading the data directory"))
 	case !s.running && s.job == nil && s.data.Condition == pgstate.Intact && s.data.End.Timeline == 0 && !n.within(time.Second, s.describedAt):
 		return n.run(Inspect{}, busy("reading the data directory again: a server was in it the last time"))
@@ -129,6 +129,13 @@ func (n *Node) paused() bool {
 // leftAlone reports whether PostgreSQL is not to be started or repaired.
 func (n *Node) leftAlone() bool { return n.paused() && !n.owesStart && n.failover == nil }
 
+// handsOff reports whether a pause keeps PostgreSQL from being made a standby.
+func (n *Node) handsOff() bool {
+	return n.paused() && n.server.mayBePrimary() || n.leftAlone() && !n.server.running
+}
+
+var leftAsItIs = steady("the cluster is paused, so PostgreSQL is left as it is").endedBy(resumeCommand)
+
 // stillNamed reports whether the record takes this node for a running primary.
 func (n *Node) stillNamed() bool {
 	record := n.memory.Record
@@ -142,5 +149,5 @@ func (n *Node) stillNamed() bool {
 func (n *Node) ledInPause() bool {
 	record := n.memory.Record
 	return record.Paused && record.Leader.Name == n.opts.Name &&
-		slices.Contains(record.Members, cluster.Address{Name: n.opts.Name, APIURL: n.opts.APIURL})
+		slices.Contains(record.Members, n.address())
 }

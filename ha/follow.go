@@ -1,13 +1,10 @@
 package ha
 
 import (
-	"errors"
-
 	"github.com/pgbaton/pgbaton/internal/clock/mono"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
-	"github.com/pgbaton/pgbaton/rewind"
 )
 
 // followerState is what a standby knows of the leader, and of how well it follows.
@@ -54,34 +51,6 @@ func (f *followerState) forgetLeader() {
 	f.lag = lagMeter{replayed: f.lag.replayed, movedAt: f.lag.movedAt}
 }
 
-func (n *Node) hearHeartbeat(report *Report) {
-	f, m, heartbeat := &n.follower, &n.memory, report.Heartbeat
-	record := m.Record
-	if record == nil || record.Release != nil || record.Mute() || report.From != record.Leader || report.Generation < record.Term ||
-		report.Generation > record.Generation || report.Generation <= m.VotedUnder ||
-		heartbeat.Asks <= 0 || heartbeat.Asks > cluster.LongestFailoverTimeout {
-		return
-	}
-	f.heartbeat, f.heardAt = report, n.now
-	f.noteService(heartbeat.Writable, n.now)
-	if len(heartbeat.History) > 0 {
-		f.history = heartbeat.History
-	}
-	if f.lag.leaderAt(heartbeat.Flushed, n.now) {
-		n.server.probedAt = 0
-	}
-
-	// A restarted agent waits out the longest promise on its disk, so none may be longer.
-	until := n.now.Add(heartbeat.Asks)
-	if heartbeat.Asks > m.LongestPromise || until >= f.promisedUntil {
-		m.LongestPromise = heartbeat.Asks
-	}
-	f.promisedUntil = max(f.promisedUntil, until)
-	if m.durable.LongestPromise >= heartbeat.Asks && (m.saving == nil || m.saving.LongestPromise >= heartbeat.Asks) {
-		f.promise = Promise{Run: report.Run, Term: record.Term, Until: heartbeat.SentAt.Add(withMargin(heartbeat.Asks))}
-	}
-}
-
 // detachedSetup is that of a standby with no upstream. Its standby list is
 // never empty, so that after a promotion commits wait from the very first.
 func (n *Node) detachedSetup() pgstate.Setup {
@@ -102,17 +71,12 @@ func (n *Node) attachedSetup() pgstate.Setup {
 	return setup
 }
 
-func (n *Node) rewindSource() rewind.Source {
-	f := &n.follower
-	return rewind.Source{SystemID: n.memory.Record.SystemID, History: f.history, Checkpointed: f.heartbeat.Heartbeat.Checkpointed}
-}
-
 // follow is the life of a standby: fit the data to the leader's history, attach, and keep up.
 func (n *Node) follow() Decision {
 	f, s, record := &n.follower, &n.server, n.memory.Record
 	switch {
-	case n.paused() && s.mayBePrimary() || n.leftAlone() && !s.running && f.reinit == nil:
-		return steady("the cluster is paused, so PostgreSQL is left as it is").endedBy(resumeCommand)
+	case n.handsOff() && (s.running || f.reinit == nil):
+		return leftAsItIs
 	case f.heartbeat == nil && record.Mute():
 		return n.awaitMuteLeader()
 	case f.heartbeat == nil || f.history == nil:
@@ -136,19 +100,28 @@ func (n *Node) follow() Decision {
 			return wait
 		}
 	}
-	if setup := n.attachedSetup(); !s.has(setup) {
-		attach := busy("following %s", setup.Upstream.Name)
-		if s.seen.Streaming && s.setup.Upstream == setup.Upstream {
-			attach = steady("streaming from %s", setup.Upstream.Name) // only parameters change
-		}
-		if wait := n.rememberBefore(attach); wait.made() {
-			return wait
-		}
-		if s.seen.State == pgstate.Standby || s.seen.State == pgstate.Starting {
-			return n.run(Configure{setup}, attach)
-		}
+	if attaching := n.attach(); attaching.made() {
+		return attaching
 	}
 	return n.keepFollowing()
+}
+
+func (n *Node) attach() Decision {
+	s, setup := &n.server, n.attachedSetup()
+	if s.has(setup) {
+		return Decision{}
+	}
+	why := busy("following %s", setup.Upstream.Name)
+	if s.seen.Streaming && s.setup.Upstream == setup.Upstream {
+		why = steady("streaming from %s", setup.Upstream.Name) // only parameters change
+	}
+	if wait := n.rememberBefore(why); wait.made() {
+		return wait
+	}
+	if s.seen.State != pgstate.Standby && s.seen.State != pgstate.Starting {
+		return Decision{}
+	}
+	return n.run(Configure{setup}, why)
 }
 
 // startWithoutTheLeader starts a standby that cannot hear the leader, so that
@@ -167,146 +140,6 @@ func (n *Node) startWithoutTheLeader() Decision {
 // onLeadersTimeline goes by numbers where the record may lag behind the leader.
 func onLeadersTimeline(branch wal.Branch, record *cluster.Record) bool {
 	return branch.Same(record.Branch) || record.Mute() && branch.Timeline >= record.Branch.Timeline
-}
-
-// checkFit judges a running standby. It may not attach before: WAL that it
-// holds past the fork would pass for an acknowledgement of the leader's.
-func (n *Node) checkFit() Decision {
-	f, s, leader := &n.follower, &n.server, n.follower.heartbeat.From.Name
-	stop := func(reason string) Decision {
-		if f.following = 0; n.paused() {
-			return troubled("I cannot follow %s (%s), and the cluster is paused", leader, reason).endedBy(resumeCommand)
-		}
-		return n.run(Stop{handoverGrace}, busy("stopping PostgreSQL to fit it to %s: %s", leader, reason))
-	}
-	// Detaching cancels queries and ends a delay in replay. For a server that is
-	// taken over as it runs, a verdict could not say more than its stream does.
-	if n.streamsFromMuteLeader() || len(n.memory.Lineage) == 0 && n.streamsOn(f.history.Tip()) {
-		n.fits()
-		return Decision{}
-	}
-	// Only an earlier verdict spares it this one: a standby past the fork can fetch the history file too.
-	if !n.memory.Lineage.Tip().Same(f.history.Tip()) {
-		if s.seen.State == pgstate.Starting {
-			return stop("it is still recovering, so the end of its WAL cannot be seen")
-		}
-		if !s.drained {
-			return n.drain(busy("detaching, to see whether my WAL fits the history of %s", leader))
-		}
-		if verdict := n.judge(); verdict.Way != rewind.Follow {
-			f.needsRepair = true
-			return stop(verdict.Reason)
-		}
-	}
-	n.fits()
-	return Decision{}
-}
-
-func (n *Node) fits() {
-	f := &n.follower
-	f.following, n.memory.Lineage = n.term(), f.history
-	f.realignments, f.cannotRewind = 0, nil
-	f.needsRepair = f.needsRepair && f.stuck
-}
-
-func (n *Node) judge() rewind.Verdict {
-	data := n.server.data
-	if n.memory.Unborn {
-		return rewind.Verdict{Way: rewind.Clone, Reason: "another member created the cluster first"}
-	}
-	return rewind.Judge(data, n.rewindSource(), n.store.settings.UseRewind)
-}
-
-// mostRealignments is how often trimming or rewinding is tried before cloning.
-const mostRealignments = 5
-
-// rejoin brings a stopped server back by the cheapest safe way.
-func (n *Node) rejoin() Decision {
-	f := &n.follower
-	leader := f.heartbeat.From.Name
-	if heartbeat := f.heartbeat.Heartbeat; !heartbeat.Writable && !heartbeat.Awaited && n.within(headStart, n.store.knownAt) {
-		return busy("waiting for %s to take writes before I add to its load", leader)
-	}
-	verdict := n.judge()
-	if verdict.Way == rewind.Follow {
-		n.fits()
-		return n.start(Start{Setup: n.attachedSetup()}, busy("starting PostgreSQL as a standby of %s", leader))
-	}
-	f.following, f.needsRepair = 0, true
-	switch {
-	case verdict.Way == rewind.Wait:
-		return busy("waiting to rejoin %s: %s", leader, verdict.Reason)
-	case n.countsAsVoter():
-		return busy("waiting to be dropped from the voters before my data is changed: %s", verdict.Reason)
-	case !n.within(n.timeout(), f.heardAt):
-		return troubled("waiting for %s: I need it to rejoin, but do not hear from its agent", leader)
-	case verdict.Way == rewind.Clone:
-		return n.clone(verdict.Reason, n.server.data.Condition == pgstate.Broken)
-	case f.cannotRewind != nil:
-		return n.clone(f.cannotRewind.Error(), true)
-	case f.realignments >= mostRealignments:
-		return n.clone("my data still does not fit after several attempts", true)
-	case verdict.Way == rewind.Trim:
-		return n.run(Trim{verdict.Fork, f.history}, busy("trimming my WAL to follow %s: %s", leader, verdict.Reason))
-	}
-	return n.run(Rewind{n.leaderServer(), n.rewindSource(), verdict.Fork}, busy("rewinding to follow %s: %s", leader, verdict.Reason))
-}
-
-// countsAsVoter is true even under other data: PostgreSQL counts acknowledgements by name.
-func (n *Node) countsAsVoter() bool {
-	record := n.memory.Record
-	// Patroni in strict mode never drops its last standby.
-	return record.Quorum.Lists(n.opts.Name) && (record.Kind != cluster.UnderPatroni || !n.store.settings.Strict)
-}
-
-func (n *Node) clone(reason string, afterFailedRewind bool) Decision {
-	from := n.cloneSource()
-	if from.Slot != "" && !n.follower.heartbeat.Heartbeat.HasSlot && n.server.job == nil {
-		return busy("waiting for %s to make my replication slot", from.Name)
-	}
-	n.follower.cloning = n.follower.history
-	job := Clone{From: from, AfterFailedRewind: afterFailedRewind, Ordered: n.follower.reinit != nil}
-	return n.run(job, busy("cloning %s: %s", from.Name, reason))
-}
-
-// finishRepair lets work on the data directory run to its end, unless its source has gone.
-func (n *Node) finishRepair() Decision {
-	s := &n.server
-	if s.job == nil || !rewritesData(s.job) {
-		return Decision{}
-	}
-	if order := n.follower.reinit; order != nil && order.cancels == s.jobID {
-		return n.run(Stop{}, busy("giving up the copy, to begin again"))
-	}
-	if clone, cloning := s.job.(Clone); cloning && (clone.From.ConnURL == "" || clone.From.Remote) {
-		return s.jobReason // it needs no leader
-	}
-	if n.term() != s.jobTerm || n.memory.Record.Release != nil || n.store.view.Version.Leader == 0 && !n.before(n.boundUntil()) {
-		return n.run(Stop{}, troubled("giving up the copy: its source no longer leads"))
-	}
-	return s.jobReason
-}
-
-func (n *Node) repairEnded(job Job, err error) {
-	f := &n.follower
-	switch job.(type) {
-	case Clone:
-		if err == nil {
-			f.clonedFrom, n.server.exits, n.server.crashes = f.cloning, retry{}, 0
-		}
-		if err == nil || n.server.retry.failures >= mostRemedyFailures {
-			f.reinit = nil
-		}
-	case Rewind, Trim:
-		// A failure that may pass, such as a full disk or a cut link, gets minutes before it costs a clone.
-		if err == nil || n.server.retry.failures > mostRealignments {
-			f.realignments++
-		}
-		if errors.Is(err, rewind.ErrCannotRewind) {
-			f.cannotRewind = err
-		}
-	}
-	f.stepDone = err == nil || n.server.retry.failures >= mostRemedyFailures
 }
 
 // drain stops a standby's intake of WAL. A server that never gets there is restarted.

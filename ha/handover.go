@@ -113,45 +113,6 @@ func (n *Node) afterCrash() *parting {
 	return p
 }
 
-// heir returns the best member to take over, the named one if any, or nil if
-// an election could not make it the primary now.
-func (n *Node) heir(name string) *peer {
-	record := n.memory.Record
-	var best *peer
-	electors := 0
-	for _, p := range n.peers {
-		report := p.recent(n)
-		if report == nil || report.Following != record.Term || report.Unfit || report.NeedsRepair || report.Leaving {
-			continue
-		}
-		if record.Quorum.Has(report.From) {
-			electors++
-		}
-		if report.Tags.FailoverPriority > 0 && (name == p.Name || name == "" && (best == nil || n.betterHeir(report, best.report))) {
-			best = p
-		}
-	}
-	if record.Mode != cluster.SyncOff && (record.Quorum.Acks == 0 || electors < record.Quorum.Electors()) {
-		return nil
-	}
-	return best
-}
-
-func (n *Node) betterHeir(a, b *Report) bool {
-	quorum := &n.memory.Record.Quorum
-	switch {
-	case quorum.Has(a.From) != quorum.Has(b.From):
-		return quorum.Has(a.From)
-	case n.slotsOn(a.From.Name).Ready() != n.slotsOn(b.From.Name).Ready():
-		return n.slotsOn(a.From.Name).Ready() > n.slotsOn(b.From.Name).Ready()
-	case n.replaysPromptly(a) != n.replaysPromptly(b):
-		return n.replaysPromptly(a)
-	case a.Tags.FailoverPriority != b.Tags.FailoverPriority:
-		return a.Tags.FailoverPriority > b.Tags.FailoverPriority
-	}
-	return a.Replayed > b.Replayed
-}
-
 // leftToTheGuard reports whether the guard has stopped a primary that the
 // agent could not see stop, as when its disk hangs.
 func (n *Node) leftToTheGuard() bool {
@@ -180,10 +141,9 @@ func (n *Node) resignIfStillNamed() Decision {
 		}
 		return n.restoreRelease()
 	}
-	record := *n.memory.Record
 	if n.parting == nil {
 		n.parting = n.afterCrash()
-		n.parting.term = record.Term
+		n.parting.term = n.term()
 	}
 	p := n.parting
 	switch {
@@ -198,11 +158,15 @@ func (n *Node) resignIfStillNamed() Decision {
 		}
 		p.drifted = true // the remembered voters may be out of date
 	}
-	if n.store.write != nil {
-		return p.decision("giving up the lead")
+	if n.store.write == nil {
+		n.resign()
 	}
+	return p.decision("giving up the lead")
+}
 
-	release := p.release
+func (n *Node) resign() {
+	s, p := &n.server, n.parting
+	record, release := *n.memory.Record, p.release
 	if p.planned && record.Mode == cluster.SyncOff {
 		if s.data.Clean && !p.fenced {
 			release.End = s.data.End.LSN
@@ -223,19 +187,4 @@ func (n *Node) resignIfStillNamed() Decision {
 	}
 	record.Generation, record.Release, record.Hold, record.Paused = n.nextGeneration(), &release, 0, false
 	n.propose(cluster.Resign, 0, &record)
-	return p.decision("giving up the lead")
-}
-
-// restoreRelease writes the record again if etcd lost it after this node had resigned.
-func (n *Node) restoreRelease() Decision {
-	if !n.etcdWasRolledBack() || n.memory.Record.Leader != n.self() || n.exit != nil {
-		return Decision{}
-	}
-	if member := n.unconfirmedRollback(); member != "" {
-		return awaitingRollback(member)
-	}
-	record := *n.memory.Record
-	record.Generation, record.Quorum = n.nextGeneration(), cluster.Quorum{}
-	n.propose(cluster.Resign, 0, &record)
-	return troubled("etcd has lost the cluster's state; writing it again")
 }

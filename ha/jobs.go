@@ -72,7 +72,7 @@ func (n *Node) run(job Job, why Decision) Decision {
 			return why
 		}
 	}
-	if s.job != nil && rewritesData(s.job) {
+	if rewritesData(s.job) {
 		s.described = false
 	}
 	switch job := job.(type) {

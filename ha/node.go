@@ -209,6 +209,10 @@ func (n *Node) self() cluster.Voter {
 	return cluster.Voter{Name: n.opts.Name, DataID: n.server.data.ID}
 }
 
+func (n *Node) address() cluster.Address {
+	return cluster.Address{Name: n.opts.Name, APIURL: n.opts.APIURL}
+}
+
 func (n *Node) timeout() time.Duration { return n.store.settings.FailoverTimeout }
 
 // beat is the time between heartbeats.

@@ -113,7 +113,7 @@ func (n *Node) awaitPatroni() Decision {
 		switch {
 		case !n.mayRunPatroni(p):
 		case p.answeredUnder != n.memory.Record.Generation:
-			return busy("voted; collecting the other votes")
+			return collectingVotes
 		case p.isPrimary:
 			return troubled("waiting for %s: it runs as a primary under Patroni", p.Name)
 		}

@@ -11,7 +11,7 @@ type reinitOrder struct {
 
 func (r Reinit) begin(n *Node, id uint64) error {
 	f, s := &n.follower, &n.server
-	copying := s.job != nil && rewritesData(s.job)
+	copying := rewritesData(s.job)
 	switch {
 	case n.lead != nil || s.mayBePrimary() || n.leadsStandbyCluster():
 		return errors.New("I am the leader, and cannot be reinitialized") //nolint:staticcheck // the pronoun
@@ -36,7 +36,7 @@ func (n *Node) reinitialize() Decision {
 	f.needsRepair = true
 	switch {
 	case n.countsAsVoter():
-		return busy("waiting to be dropped from the voters before my data is changed: %s", cause)
+		return awaitingDrop(cause)
 	case !n.within(n.timeout(), f.heardAt):
 		return troubled("waiting for %s: I need it to be reinitialized, but do not hear from it", f.heartbeat.From.Name)
 	}

@@ -131,3 +131,23 @@ func (n *Node) applyRemedy() Decision {
 	}
 	return Decision{}
 }
+
+// grantRepair picks the one stuck member that may be repaired, once it is no voter.
+func (n *Node) grantRepair() string {
+	l := n.lead
+	asks := func(p *peer) bool {
+		report := p.recent(n)
+		return report != nil && report.NeedsRepair && report.Following == l.record.Term
+	}
+	if l.repairing != "" && asks(n.peer(l.repairing)) {
+		return l.repairing
+	}
+	l.repairing = ""
+	for _, p := range n.peers {
+		if asks(p) && n.store.write == nil && !l.list.Lists(p.Name) && !l.record.Quorum.Lists(p.Name) {
+			l.repairing = p.Name
+			break
+		}
+	}
+	return l.repairing
+}

@@ -31,7 +31,7 @@ func (r Restart) begin(n *Node, id uint64) error {
 		return fmt.Errorf("%s has not joined the cluster yet", n.opts.Name)
 	case r.OnlyStandby && (n.lead != nil || s.mayBePrimary()):
 		return fmt.Errorf("%s is no longer a standby", n.opts.Name)
-	case s.job != nil && rewritesData(s.job):
+	case rewritesData(s.job):
 		return errors.New("a clone or a rewind is already in progress")
 	case (n.lead != nil || s.mayBePrimary() || n.claiming()) && !n.writable():
 		return fmt.Errorf("%s is changing its role; try again", n.opts.Name)

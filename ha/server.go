@@ -79,7 +79,7 @@ func (n *Node) probe() {
 		interval = min(interval, max(hurriedProbeInterval, s.probedAt.Sub(s.changed.at)/6))
 	}
 	s.hurried = false
-	if s.probing.turn != 0 || s.job != nil && blindsProbes(s.job) || n.within(interval, s.probedAt) {
+	if s.probing.turn != 0 || blindsProbes(s.job) || n.within(interval, s.probedAt) {
 		return
 	}
 	s.probing, s.probedAt = moment{n.turn, n.now}, n.now
@@ -192,7 +192,7 @@ func (n *Node) guessCreators(data *pgstate.Data) {
 func (n *Node) start(job Start, why Decision) Decision {
 	exits := &n.server.exits
 	if exits.failures > 1 {
-		why = troubled("PostgreSQL keeps exiting (%v): see its log; starting it again", exits.err)
+		why = n.keepsExiting()
 	}
 	if n.before(exits.at) {
 		return why
@@ -201,6 +201,10 @@ func (n *Node) start(job Start, why Decision) Decision {
 		return wait
 	}
 	return n.run(job, why)
+}
+
+func (n *Node) keepsExiting() Decision {
+	return troubled("PostgreSQL keeps exiting (%v): see its log; starting it again", n.server.exits.err)
 }
 
 // keepsRefusing passes over the moment in which a dying server turns everyone away.
@@ -214,40 +218,11 @@ func (n *Node) awaitAnswer() Decision {
 	n.hurry()
 	switch {
 	case s.exits.failures > 1:
-		return troubled("PostgreSQL keeps exiting (%v): see its log; starting it again", s.exits.err)
+		return n.keepsExiting()
 	case n.keepsRefusing():
 		return troubled("PostgreSQL turns the agent away: %s", s.seen.Detail)
 	case s.seen.State == pgstate.Silent && n.now.Sub(s.answeredAt) >= n.timeout():
 		return troubled("PostgreSQL does not answer")
 	}
 	return busy("waiting for PostgreSQL to accept connections")
-}
-
-// checkpointState tracks forced checkpoints by the turn that they began in.
-type checkpointState struct {
-	checkpointing, checkpointed uint64
-	checkpointRetry             retry
-}
-
-// checkpointedSince reports whether a checkpoint that began in or after a turn
-// has finished, and if not sees to one.
-func (n *Node) checkpointedSince(turn uint64) bool {
-	s := &n.server
-	if s.checkpointed >= turn {
-		return true
-	}
-	if s.checkpointing == 0 && !n.before(s.checkpointRetry.at) {
-		s.checkpointing = n.turn
-		n.do(Checkpoint{NewSegment: n.switchover != nil})
-	}
-	return false
-}
-
-func (e Checkpointed) applyTo(n *Node) {
-	s := &n.server
-	if e.Err == nil {
-		s.checkpointed = s.checkpointing
-	}
-	s.checkpointing = 0
-	s.checkpointRetry.record(n.now, e.Err, 50*time.Millisecond, 2*time.Second)
 }

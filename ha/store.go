@@ -187,45 +187,5 @@ func (n *Node) etcdIsSilent() bool {
 	return n.now.Sub(max(n.store.leasedAt, n.store.refreshed.at, n.startedAt)) > n.store.settings.TTL/2
 }
 
-// etcdIsBehind reports whether the view lacks the newest record: either it
-// lags, or etcd was wiped or restored.
-func (n *Node) etcdIsBehind() bool {
-	view, known := n.store.view, n.memory.Record
-	if view == nil || known == nil {
-		return false
-	}
-	stored := view.Record
-	return stored == nil || stored.Generation < known.Generation || stored.Store != view.Store
-}
-
-// etcdWasRolledBack reports whether a read begun after the record was learnt still lacks it.
-func (n *Node) etcdWasRolledBack() bool {
-	return n.etcdIsBehind() && n.store.refreshed.turn != 0 && n.store.refreshed.turn >= n.store.knownTurn
-}
-
-func (n *Node) confirmRollback() {
-	if n.etcdIsBehind() && !n.etcdWasRolledBack() && !n.within(n.beat(), n.store.knownAt) {
-		n.refresh()
-	}
-}
-
-// unconfirmedRollback returns a member that has not yet agreed that the
-// remembered record is the newest there ever was, or "" if all have. Any one of
-// them could have been elected in the history that etcd has lost.
-func (n *Node) unconfirmedRollback() string {
-	record := n.memory.Record
-	for _, member := range record.Members {
-		if member.Name == n.opts.Name || record.Kind != cluster.Native && n.store.view.RunsPatroni(member.Name) {
-			continue // Patroni confirms nothing
-		}
-		report := n.peer(member.Name).recent(n)
-		if report == nil || !report.SeesRollback || report.Generation != record.Generation {
-			return member.Name
-		}
-	}
-	return ""
-}
-
-func awaitingRollback(member string) Decision {
-	return troubled("waiting for %s: etcd has lost the cluster's state, and every member must confirm who led last", member)
-}
+// Record returns the newest record that the node knows, or nil.
+func (n *Node) Record() *cluster.Record { return n.memory.Record }

@@ -55,13 +55,6 @@ func (r Switchover) begin(n *Node, id uint64) error {
 	return nil
 }
 
-func (n *Node) replaysPromptly(report *Report) bool { return report.Behind < n.timeout()/2 }
-
-// awaitsCheckpoint holds back a planned stop: with little left to write, the shutdown is quick.
-func (n *Node) awaitsCheckpoint(asked moment) bool {
-	return !n.checkpointedSince(asked.turn) && n.server.checkpointRetry.err == nil && n.within(checkpointWait, asked.at)
-}
-
 // prepareSwitchover stops the primary only once its successor can take over at once.
 func (n *Node) prepareSwitchover() Decision {
 	l, w := n.lead, n.switchover

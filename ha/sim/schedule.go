@@ -8,13 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
-
-// recoveryBound is how long a cluster has to become whole once faults stop.
-const recoveryBound = 3 * time.Minute
 
 // A Result is the outcome of one schedule.
 type Result struct {
@@ -131,181 +127,9 @@ func (s *schedule) writeEverywhere() {
 	}
 }
 
-// roughFaults overlaps faults of a few kinds, and aims them at recovery.
-func (s *schedule) roughFaults() {
-	if !s.oneIn(10) && !s.becomeWhole() {
-		return
-	}
-	s.rough = true
-	kinds := s.pickKinds()
-	for range 1 + s.rand.IntN(pick(s.rand, []int{6, 15, 40})) {
-		if s.oneIn(8) || len(s.backups) == 0 {
-			s.backups = append(s.backups, s.etcd.store)
-		}
-		if s.oneIn(2) {
-			s.writeEverywhere()
-			s.runUntil(s.between(0, 8*ms), nil)
-		}
-		if s.audit.over() {
-			return
-		}
-		s.strike(kinds)
-		s.writeEverywhere()
-		s.bide()
-	}
-	s.runUntil(s.duration()/2, nil)
-}
-
-// pickKinds returns faults to draw from. With only a few kinds in a schedule,
-// rare faults meet each other often.
-func (s *schedule) pickKinds() []*fault {
-	kinds := slices.Repeat([]*fault{findFault(pick(s.rand, []string{"crash", "isolate", "kill-postgres", "kill-agent"}))}, 4)
-	share, weighted := pick(s.rand, []int{3, 8, 16}), s.oneIn(2)
-	for i := range faults {
-		if weight := 3; s.oneIn(share) {
-			if weighted {
-				weight = faults[i].weight
-			}
-			kinds = append(kinds, slices.Repeat([]*fault{&faults[i]}, weight)...)
-		}
-	}
-	return kinds
-}
-
-func (s *schedule) strike(kinds []*fault) {
-	s.Faults++
-	switch s.rand.IntN(15) {
-	case 14:
-		s.operate(pick(s.rand, []string{"restart", "restart", "reinit", "failover"}), s.victim())
-	case 0:
-		c := pick(s.rand, liveChoices)
-		s.set(c.name, pick(s.rand, c.values))
-	case 1:
-		s.switchOver(s.victim(), pick(s.rand, []string{"", pick(s.rand, s.hosts).name}))
-	case 2:
-		kind := pick(s.rand, kinds)
-		for _, h := range s.hosts {
-			s.injectForAWhile(kind, h)
-		}
-	default:
-		s.injectForAWhile(pick(s.rand, kinds), s.victim())
-	}
-}
-
-func (s *schedule) injectForAWhile(kind *fault, h *host) {
-	s.etcd.backup = pick(s.rand, s.backups)
-	o := s.inject(kind, h, pick(s.rand, s.hosts))
-	s.after(s.duration(), nil, func() { s.heal(o) })
-}
-
-func (w *world) switchOver(leader *host, candidate string) {
-	w.tell(injected, "switchover %s %s", leader, candidate)
-	leader.ask(ha.Asked{ID: w.nextSerial(), Request: ha.Switchover{Candidate: candidate}})
-}
-
-// operate makes one of an operator's other requests of a host.
-func (w *world) operate(verb string, h *host) {
-	w.tell(injected, "%s %s", verb, h)
-	request := map[string]ha.Request{
-		"restart": ha.Restart{}, "reinit": ha.Reinit{}, "failover": ha.Failover{}, "force-failover": ha.Failover{AcceptLoss: true},
-	}[verb]
-	if failover, ok := request.(ha.Failover); ok {
-		handover := cluster.Handover{Candidate: h.name, Revision: w.etcd.change()}
-		w.etcd.keys.Handover = handover
-		w.after(10*time.Second, nil, func() {
-			if w.etcd.keys.Handover == handover {
-				w.etcd.keys.Handover = cluster.Handover{}
-				w.etcd.change()
-			}
-		})
-		if failover.AcceptLoss {
-			w.audit.owed = w.audit.owed.common(h.data.tip).lastCommit()
-		}
-	}
-	h.ask(ha.Asked{ID: w.nextSerial(), Request: request})
-}
-
-// victim favours the leader, the host that has just done something, and one
-// that holds the last acknowledged commit.
-func (s *schedule) victim() *host {
-	switch choice := s.rand.IntN(4); {
-	case choice == 0 && s.audit.record != nil:
-		return s.host(s.audit.record.Leader.Name)
-	case choice == 1 && s.mover != nil:
-		return s.mover
-	case choice == 2:
-		for _, i := range s.rand.Perm(len(s.hosts)) {
-			if h := s.hosts[i]; h.server != nil && h.data.tip.holds(s.audit.owed) {
-				return h
-			}
-		}
-	}
-	return pick(s.rand, s.hosts)
-}
-
 func (s *schedule) duration() time.Duration {
 	longest := pick(s.rand, []time.Duration{100 * ms, time.Second, 4 * time.Second, 4 * time.Second, 10 * time.Second, 20 * time.Second})
 	return time.Duration(s.rand.Int64N(int64(longest)))
-}
-
-// bide waits for the next fault: for a time, or for a step of the recovery.
-func (s *schedule) bide() {
-	switch s.rand.IntN(8) {
-	case 0:
-	case 1:
-		s.runUntil(10*time.Second, func() bool { return s.primary() != nil && s.audit.record.Quorum.Acks > 0 })
-	case 2, 3, 4:
-		s.runUntil(s.duration()/2, nil)
-	default:
-		moves := s.moves + 1 + s.rand.IntN(16)
-		s.runUntil(s.etcd.keys.Settings.FailoverTimeout*2, func() bool { return s.moves >= moves })
-		s.runUntil(s.between(0, pick(s.rand, []time.Duration{ms, 10 * ms, 100 * ms})), nil)
-	}
-}
-
-// gentleFaults are those through which the primary must keep its role and its connections.
-func (s *schedule) gentleFaults() {
-	for range 1 + s.rand.IntN(2) {
-		if !s.becomeWhole() {
-			return
-		}
-		s.runUntil(time.Second, nil)
-		primary, quorum := s.primary(), s.audit.record.Quorum
-		server, standby := primary.server, pick(s.rand, s.hosts)
-		s.Faults++
-		switch choice := s.rand.IntN(7); {
-		case choice == 0 && quorum.Acks > 0:
-			s.inject(findFault("stop-etcd"))
-			if s.runUntil(s.duration()/4, nil); standby != primary && quorum.Acks < len(quorum.Voters) && s.oneIn(2) {
-				s.inject(findFault("crash"), standby)
-			}
-			s.runUntil(2*s.duration(), nil)
-		case choice == 1:
-			s.inject(findFault("restart-agent"), primary)
-			s.inject(findFault("stop-agent"), primary) // for as long as it takes to upgrade
-			s.runUntil(s.between(ms, s.etcd.keys.Settings.TTL/3), nil)
-		case choice == 2 && s.etcd.keys.Settings.FailoverTimeout >= 2*time.Second:
-			s.inject(findFault("kill-agent"), primary)
-			s.runUntil(s.between(0, 300*ms), nil)
-		case choice == 3:
-			s.inject(findFault(pick(s.rand, []string{"delete-keys", "wipe-etcd", "garble-record", "edit-sync"})))
-		case choice == 4:
-			s.inject(findFault("use-up-connections"), primary)
-			s.runUntil(2*s.duration(), nil)
-		default:
-			for _, h := range s.hosts {
-				if h != primary && (h == standby || s.oneIn(2)) {
-					s.inject(findFault(pick(s.rand, []string{"crash", "isolate", "freeze", "kill-postgres", "kill-agent", "stop-agent"})), h)
-					s.runUntil(s.duration()/4, nil)
-				}
-			}
-			s.runUntil(s.duration(), nil)
-		}
-		s.healAll()
-		if s.runUntil(time.Second, nil); s.becomeWhole() && s.primary().server != server {
-			s.violate(needlessFailover, "%s did not keep its role and its connections", primary)
-		}
-	}
 }
 
 // recover ends every fault and holds the cluster to becoming whole.
@@ -336,37 +160,3 @@ func (s *schedule) keepResumed() {
 }
 
 func (h *host) thinksPaused() bool { return h.settings.Paused }
-
-// becomeWhole runs until the cluster is whole and has shown it with a commit
-// that reaches every node.
-func (w *world) becomeWhole() bool {
-	end := w.now + recoveryBound
-	if record := w.audit.record; record != nil {
-		if d := w.host(record.Leader.Name).data; d != nil && d.corrupt {
-			end += w.etcd.keys.Settings.PrimaryStartTimeout // which it may be given, and never use
-		}
-	}
-	for ; !w.audit.over(); w.runUntil(100*ms, nil) {
-		switch {
-		case w.whole() && w.commitsEverywhere():
-			w.audit.unfenced = false
-			return true
-		case !w.rough && w.stranded():
-			w.runUntil(5*time.Second, nil)
-			if w.stranded() {
-				w.excuse("the last leader lost its disk, and no node that may lead provably holds every commit")
-			}
-		case w.now >= end:
-			w.violate(notWhole, "%s", w.explainFlaw())
-		}
-	}
-	return false
-}
-
-func (w *world) commitsEverywhere() bool {
-	commit := w.primary().server.commit(recordSize)
-	lacks := func(h *host) bool { return h.data == nil || !h.data.applied.holds(commit) }
-	return commit != nil && w.runUntil(time.Second, func() bool {
-		return w.audit.owed.holds(commit) && !slices.ContainsFunc(w.hosts, lacks)
-	}) && w.whole()
-}

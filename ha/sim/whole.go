@@ -3,6 +3,7 @@ package sim
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
@@ -152,4 +153,41 @@ func (w *world) newestRemembered() (newest *cluster.Record) {
 		}
 	}
 	return newest
+}
+
+// recoveryBound is how long a cluster has to become whole once faults stop.
+const recoveryBound = 3 * time.Minute
+
+// becomeWhole runs until the cluster is whole and has shown it with a commit
+// that reaches every node.
+func (w *world) becomeWhole() bool {
+	end := w.now + recoveryBound
+	if record := w.audit.record; record != nil {
+		if d := w.host(record.Leader.Name).data; d != nil && d.corrupt {
+			end += w.etcd.keys.Settings.PrimaryStartTimeout // which it may be given, and never use
+		}
+	}
+	for ; !w.audit.over(); w.runUntil(100*ms, nil) {
+		switch {
+		case w.whole() && w.commitsEverywhere():
+			w.audit.unfenced = false
+			return true
+		case !w.rough && w.stranded():
+			w.runUntil(5*time.Second, nil)
+			if w.stranded() {
+				w.excuse("the last leader lost its disk, and no node that may lead provably holds every commit")
+			}
+		case w.now >= end:
+			w.violate(notWhole, "%s", w.explainFlaw())
+		}
+	}
+	return false
+}
+
+func (w *world) commitsEverywhere() bool {
+	commit := w.primary().server.commit(recordSize)
+	lacks := func(h *host) bool { return h.data == nil || !h.data.applied.holds(commit) }
+	return commit != nil && w.runUntil(time.Second, func() bool {
+		return w.audit.owed.holds(commit) && !slices.ContainsFunc(w.hosts, lacks)
+	}) && w.whole()
 }
