@@ -141,6 +141,7 @@ echo 'host all all all scram-sha-256
 host replication all all scram-sha-256' >>"$1/pg_hba.conf"
 echo "listen_addresses = '0.0.0.0'
 unix_socket_directories = '$HOME'
+wal_keep_size = 128MB
 wal_log_hints = on" >>"$1/postgresql.conf"
 postgres -D "$1" &>"$1.log" &
 until grep -qs '^ready' "$1/postmaster.pid"; do kill -0 $!; sleep 0.005; done`
