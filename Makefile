@@ -19,8 +19,9 @@ stamp := -X github.com/pgbaton/pgbaton/internal/version
 
 .PHONY: build dist demo test test-dist test-k8s lint bench chaos sim clean
 
+# gRPC's tracing brings in text/template, whose reflection makes the linker keep every exported method.
 build:
-	@$(portable) go build -ldflags '-s -w $(stamp).release=$(VERSION) $(stamp).commit=$(COMMIT)' -o '$(BIN)/' ./cmd/pgbaton ./cmd/pgbatonctl
+	@$(portable) go build -tags grpcnotrace -ldflags '-s -w $(stamp).release=$(VERSION) $(stamp).commit=$(COMMIT)' -o '$(BIN)/' ./cmd/...
 
 dist:
 	@$(portable) packaging/dist '$(DIST)' '$(VERSION)' $(ARCHES)
@@ -35,11 +36,8 @@ test:
 	awk '!/\/e2e(\/|$$)/' <<<"$$packages" | xargs -r go test $(ARGS); \
 	awk '/\/e2e(\/|$$)/' <<<"$$packages" | xargs -r go test -count=1 -p 1 -parallel 3 -timeout 60m $(ARGS)
 
-test-dist: tools := rpm lintian systemd-container zsh fish
 test-dist:
-	@dpkg-query --status $(tools) &>/dev/null || { apt-get update -qq; \
-	DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(tools); }
-	@$(with_cluster); $(portable) go test -tags dist -count=1 -timeout 20m -parallel 3 -run '^TestDist' ./e2e $(ARGS)
+	@$(with_cluster); scripts/need packaging; $(portable) go test -tags dist -count=1 -timeout 20m -parallel 3 -run '^TestDist' ./e2e $(ARGS)
 
 test-k8s:
 	@$(with_postgresql); scripts/need kubernetes >/dev/null; \

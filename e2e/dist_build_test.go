@@ -109,7 +109,7 @@ func (w workshop) files(t *testing.T) {
 	has(`cd "${1%/*}"; sha256sum --check SHA256SUMS`, ".tar.gz: OK", ".deb: OK", ".rpm: OK")
 	has(`tar --extract --strip-components 1 --file "$1"; bin/pgbaton --version`,
 		fmt.Sprintf("pgbaton version %s (commit %.12s, %s, linux/%s)", w.old.version, w.commit, runtime.Version(), runtime.GOARCH))
-	for _, name := range []string{"pgbaton", "pgbatonctl"} {
+	for _, name := range []string{"pgbaton", "pgbatonctl", "pgbaton-demo"} {
 		program, err := elf.Open(filepath.Join(dir, "bin", name))
 		if err != nil {
 			t.Fatal(err)
@@ -118,6 +118,9 @@ func (w workshop) files(t *testing.T) {
 			t.Errorf("%s is not static", name)
 		}
 		_ = program.Close()
+	}
+	has(`cp bin/pgbaton alone; ./alone demo || echo "status $?"`, "pgbaton-demo", "copy it there", "status 1")
+	for _, name := range []string{"pgbaton", "pgbatonctl"} {
 		has("bash -n share/bash-completion/completions/" + name + "; zsh -n share/zsh/site-functions/_" + name)
 	}
 	completes := `PATH=$PWD/bin:$PATH HOME=$PWD fish -c 'source share/fish/vendor_completions.d/%s.fish; complete -C "%[1]s %s"'`

@@ -3,12 +3,9 @@ package main
 
 import (
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgbaton/pgbaton/internal/demo"
 	"github.com/pgbaton/pgbaton/internal/guard"
 	"github.com/pgbaton/pgbaton/internal/version"
 )
@@ -36,21 +33,4 @@ func main() {
 	if root.Execute() != nil {
 		os.Exit(1)
 	}
-}
-
-func demoCommand() *cobra.Command {
-	options := demo.Options{Out: os.Stdout}
-	command := &cobra.Command{
-		Use:   "demo",
-		Short: "Run a three-node cluster and its etcd on loopback",
-		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-			defer stop()
-			return demo.Run(ctx, options)
-		},
-	}
-	command.Flags().BoolVar(&options.Drill, "drill", false, "write, kill the primary, report the gap and any lost commit, and exit")
-	command.Flags().StringVar(&options.BinDir, "pg-bin", "", "directory of PostgreSQL's programs (default: $PG_BIN, else the newest found)")
-	return command
 }

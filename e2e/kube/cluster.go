@@ -134,7 +134,7 @@ func (c *Cluster) awaitBoot(ctx context.Context) error {
 
 // LoadImage builds pgbaton's image from the checkout as it is now. Containers that start later use it.
 func (c *Cluster) LoadImage(ctx context.Context) error {
-	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", c.path("programs")+"/", "./cmd/pgbaton", "./cmd/pgbatonctl")
+	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", c.path("programs")+"/", "./cmd/...")
 	build.Dir = c.Checkout
 	if _, err := output(build); err != nil {
 		return err

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"sync"
 	"syscall"
 )
 
@@ -43,21 +42,3 @@ func (s *scratch) remove() error {
 	}
 	return nil
 }
-
-// programsScratch keeps its lifeline from the garbage collector.
-var programsScratch *scratch
-
-// buildPrograms returns a directory with pgbaton and pgbatonctl, built from
-// the module that holds the working directory.
-var buildPrograms = sync.OnceValues(func() (dir string, err error) {
-	if programsScratch, err = newScratch("pgbaton-bin-"); err != nil {
-		return "", err
-	}
-	const commands = "github.com/pgbaton/pgbaton/cmd/"
-	dir = programsScratch.dir
-	out, err := exec.Command("go", "build", "-buildvcs=false", "-o", dir, commands+"pgbaton", commands+"pgbatonctl").CombinedOutput()
-	if err != nil {
-		return "", fmt.Errorf("building pgbaton: %w\n%s", err, out)
-	}
-	return dir, nil
-})

@@ -32,6 +32,8 @@ const (
 
 // Options say what kind of demo to run.
 type Options struct {
+	// Agent is the path of the program pgbaton.
+	Agent string
 	// Drill kills the primary under load, reports what that cost, and returns.
 	Drill bool
 	// BinDir holds PostgreSQL's programs; empty to look for them.
@@ -117,7 +119,7 @@ on %[3]s, and to the standbys on %[7]s. In another terminal, try:
 
 Ctrl-C stops everything and deletes the data.
 `, primary.name, d.dir, d.proxy.Primary, primary.apiAddr,
-		command("psql", d.BinDir), command("pgbatonctl", filepath.Dir(os.Args[0])), d.proxy.Replica, d.proxy.HTTP)
+		command("psql", d.BinDir), command("pgbatonctl", filepath.Dir(d.Agent)), d.proxy.Replica, d.proxy.HTTP)
 }
 
 // command returns how to call a program that lies in dir, and perhaps not on PATH.

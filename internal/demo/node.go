@@ -107,12 +107,12 @@ func (d *demo) startNodes() error {
 	return nil
 }
 
-// executableFor copies this program for another user, who may not be able to reach it.
+// executableFor copies the agent for another user, who may not be able to reach it.
 func (d *demo) executableFor(user *syscall.Credential) (string, error) {
 	if user == nil {
-		return os.Executable()
+		return d.Agent, nil
 	}
-	program, err := os.ReadFile("/proc/self/exe")
+	program, err := os.ReadFile(d.Agent)
 	if err != nil {
 		return "", err
 	}
