@@ -3,10 +3,8 @@
 package configgen
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/rand"
-	_ "embed"
 	"errors"
 	"fmt"
 	"io"
@@ -15,15 +13,10 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
-	"strconv"
-	"text/template"
 
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pginstall"
 )
-
-//go:embed member.yml.tmpl
-var layout string
 
 // A Member is what a generated file says.
 type Member struct {
@@ -92,17 +85,8 @@ func Sample() *Member {
 
 // render returns YAML that the agent is known to accept.
 func (m *Member) render(withPasswords bool) ([]byte, error) {
-	quote := func(key, value string) string {
-		if !withPasswords {
-			value = config.HidePasswords(key, value)
-		}
-		return strconv.Quote(value) // YAML has all of Go's escapes
-	}
-	functions := template.FuncMap{"quote": quote, "withPasswords": func() bool { return withPasswords }}
-	var text bytes.Buffer
-	if err := template.Must(template.New("").Funcs(functions).Parse(layout)).Execute(&text, m); err != nil {
-		return nil, err
-	}
+	text := layout{withPasswords: withPasswords}
+	text.member(m)
 	if _, err := config.Load("", []string{"PATRONI_CONFIGURATION=" + text.String()}); err != nil {
 		return nil, fmt.Errorf("the configuration would not be valid; a PATRONI_ variable can give another value:\n%w", err)
 	}
