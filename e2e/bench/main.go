@@ -47,6 +47,7 @@ var studies = []study{
 	{"bootstrap", studyBootstrap},
 	{"overhead", studyOverhead},
 	{"quorum", studyQuorum},
+	{"idle", studyIdle},
 	{"slots", studySlots},
 	{"routes", studyRoutes},
 	{"pgbouncer", studyPgBouncer},
