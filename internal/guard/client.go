@@ -121,6 +121,7 @@ func (c *Client) reach(ctx context.Context) error {
 	}
 	if old := c.link.Swap(l); old != nil {
 		old.close()
+		l.announce() // a deadline may have gone to the old link since the dial
 	}
 	return nil
 }
@@ -148,9 +149,11 @@ func (c *Client) supervise(ctx context.Context) {
 // SetDeadline says until when PostgreSQL may run; mono.Forever for no limit.
 // It never blocks, and the deadline holds even if the caller dies as it returns.
 func (c *Client) SetDeadline(until mono.Instant) {
-	c.cell.store(max(until, 0))
-	_ = c.link.Load().send(lookAtDeadline) // the guard also looks unprompted
-	c.backstop.poke()
+	until = max(until, 0)
+	if needsAnnouncing(c.cell.swap(until), until) {
+		c.link.Load().announce()
+		c.backstop.poke()
+	}
 }
 
 // Start has the guard start the postmaster as its child, in the data directory.

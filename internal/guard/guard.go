@@ -13,7 +13,9 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -39,17 +41,17 @@ type guard struct {
 	log      *backgroundLog
 	enforcer *enforcer
 	tasks    chan func() // run by the loop
+	agents   atomic.Int32
+	attached atomic.Bool // whether any agent ever was
 
 	mu       sync.Mutex
 	cell     *cell
 	deadline mono.Instant
 
 	// The rest belongs to the loop.
-	agents     int
-	awaitAgent time.Time
-	child      int
-	lastExit   reply
-	clearing   sync.WaitGroup
+	child    int
+	lastExit reply
+	clearing sync.WaitGroup
 }
 
 // Main is the guard process. Its arguments come from Connect.
@@ -74,11 +76,13 @@ func Main(args []string) error {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGTSTP)
 
 	g := &guard{
-		dataDir: args[0], deadline: untold, tasks: make(chan func()), awaitAgent: time.Now().Add(agentPatience),
+		dataDir: args[0], deadline: untold, tasks: make(chan func()),
 		log: &backgroundLog{to: hclog.New(&hclog.LoggerOptions{Name: Command})},
 	}
 	defer g.log.flush()
 	g.enforcer = &enforcer{dataDir: g.dataDir, grace: grace, log: g.log, deadline: g.currentDeadline, wake: make(chan struct{}, 1)}
+	// The agent's packages left garbage as they were initialised, and the guard makes too little to set off a collection.
+	debug.FreeOSMemory()
 	listener, err := listen(args[1], g.dataDir)
 	if err != nil {
 		return err
@@ -107,7 +111,11 @@ func listen(runDir, dataDir string) (*net.UnixListener, error) {
 }
 
 func (g *guard) loop(children, stops <-chan os.Signal) {
-	for look := time.Tick(lookEvery); ; {
+	for began := time.Now(); ; {
+		var look <-chan time.Time
+		if g.agents.Load() == 0 {
+			look = time.After(lookEvery)
+		}
 		select {
 		case task := <-g.tasks:
 			task()
@@ -118,7 +126,7 @@ func (g *guard) loop(children, stops <-chan os.Signal) {
 				return
 			}
 		case <-look:
-			if g.agents == 0 && time.Now().After(g.awaitAgent) && g.hasNoServer() {
+			if (g.attached.Load() || time.Since(began) > agentPatience) && g.hasNoServer() && g.agents.Load() == 0 {
 				return
 			}
 		}
@@ -197,12 +205,15 @@ func (g *guard) attach(conn *net.UnixConn) error {
 	return nil
 }
 
+// serve never waits for the loop, so a start that hangs delays no announcement.
 func (g *guard) serve(conn *net.UnixConn) {
-	g.tasks <- func() { g.agents, g.awaitAgent = g.agents+1, time.Time{} }
+	g.agents.Add(1)
+	g.attached.Store(true)
 	defer func() {
 		_ = conn.Close()
 		g.enforcer.poke()
-		g.tasks <- func() { g.agents-- }
+		g.agents.Add(-1)
+		g.tasks <- func() {} // has the loop count again
 	}()
 	for packet := make([]byte, maxMessage); ; {
 		var req request
@@ -213,13 +224,17 @@ func (g *guard) serve(conn *net.UnixConn) {
 			g.enforcer.poke()
 			continue
 		}
-		answered := make(chan reply, 1)
-		g.tasks <- func() { answered <- g.answer(req) }
-		rep := <-answered
-		rep.ID = req.ID
-		if json.NewEncoder(conn).Encode(rep) != nil {
-			return
-		}
+		go g.respond(conn, req)
+	}
+}
+
+func (g *guard) respond(conn *net.UnixConn, req request) {
+	answered := make(chan reply, 1)
+	g.tasks <- func() { answered <- g.answer(req) }
+	rep := <-answered
+	rep.ID = req.ID
+	if json.NewEncoder(conn).Encode(rep) != nil {
+		_ = conn.Close() // which ends serve
 	}
 }
 

@@ -159,6 +159,37 @@ func TestDeadlineOutlivesTheAgent(t *testing.T) {
 	}
 }
 
+// An enforcer rests under a distant deadline, and would oversleep a shorter one that is not announced.
+func TestRestingGuardHearsOfAShorterDeadline(t *testing.T) {
+	r := newRig(t, endlessGrace)
+	r.client.stop() // the agent's enforcer
+	r.client.workers.Wait()
+	for range 3 {
+		r.client.SetDeadline(clock.Now())
+		for began := time.Now(); r.census().Running > 0; time.Sleep(10 * time.Millisecond) {
+			if time.Since(began) > longestRest/2 {
+				t.Fatal("the guard slept through the deadline")
+			}
+		}
+		r.client.SetDeadline(clock.Now().Add(time.Hour))
+		r.must(r.exec("select"))
+	}
+}
+
+func TestUnannouncedRenewalsHoldAndThenLapse(t *testing.T) {
+	r := newRig(t, endlessGrace)
+	r.client.stop()
+	r.client.workers.Wait()
+	first := clock.Now().Add(time.Second)
+	last := first.Add(time.Second)
+	r.client.SetDeadline(first)
+	r.client.SetDeadline(last)
+	r.awaitSuspended()
+	if left := clock.Until(last); left > 0 {
+		t.Errorf("suspended %s before the deadline", left)
+	}
+}
+
 func TestGuardKillsAfterTheGrace(t *testing.T) {
 	r := newRig(t, shortGrace)
 	r.client.SetDeadline(clock.Now().Add(100 * time.Millisecond))

@@ -62,6 +62,8 @@ func spawn(ctx context.Context, opts Options) error {
 	defer func() { _ = ready.Close() }()
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{os.Args[0], Command, opts.DataDir, opts.RunDir, opts.Grace.String()},
+		// More would only cost memory. With one, a fork that hangs on the disk would hold up the enforcer.
+		Env: append(os.Environ(), "GOMAXPROCS=2"),
 		Dir: "/", Stdout: os.Stdout, Stderr: os.Stderr, ExtraFiles: []*os.File{readyEnd},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
@@ -97,6 +99,14 @@ func (l *link) send(packet []byte) error {
 	}
 	closed := raw.Control(func(fd uintptr) { err = unix.Send(int(fd), packet, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
 	return errors.Join(closed, err)
+}
+
+// announce has the guard look at the deadline. It does so for any packet that
+// waits in a full socket, and at the end of a connection.
+func (l *link) announce() {
+	if err := l.send(lookAtDeadline); err != nil && !errors.Is(err, unix.EAGAIN) {
+		_ = l.conn.CloseWrite() // fails only if it has ended already
+	}
 }
 
 var errTooLong = fmt.Errorf("its arguments and environment exceed %d bytes", maxMessage)
