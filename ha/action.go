@@ -163,6 +163,9 @@ type Clone struct {
 // DiscardOld deletes the data that a Clone replaced.
 type DiscardOld struct{}
 
+// ArmWatchdog ends once the device runs, or the node has been told that it CannotLead.
+type ArmWatchdog struct{}
+
 // A Hook runs one of the user's commands, for a bounded time.
 type Hook string
 
@@ -172,15 +175,16 @@ const (
 	BeforeStop Hook = "before_stop"
 )
 
-func (Hook) isJob()       {}
-func (Inspect) isJob()    {}
-func (Bootstrap) isJob()  {}
-func (Start) isJob()      {}
-func (Stop) isJob()       {}
-func (Configure) isJob()  {}
-func (Drain) isJob()      {}
-func (Promote) isJob()    {}
-func (Trim) isJob()       {}
-func (Rewind) isJob()     {}
-func (Clone) isJob()      {}
-func (DiscardOld) isJob() {}
+func (Hook) isJob()        {}
+func (ArmWatchdog) isJob() {}
+func (Inspect) isJob()     {}
+func (Bootstrap) isJob()   {}
+func (Start) isJob()       {}
+func (Stop) isJob()        {}
+func (Configure) isJob()   {}
+func (Drain) isJob()       {}
+func (Promote) isJob()     {}
+func (Trim) isJob()        {}
+func (Rewind) isJob()      {}
+func (Clone) isJob()       {}
+func (DiscardOld) isJob()  {}

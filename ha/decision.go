@@ -2,7 +2,10 @@ package ha
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/pgbaton/pgbaton/internal/cluster"
 )
 
 // A Decision is what a node is doing, and why, in plain words. Its text holds
@@ -50,6 +53,17 @@ const (
 )
 
 func (d Decision) String() string { return fmt.Sprintf(d.format, d.args...) }
+
+// Repeats reports whether d is sure to read as last did, without the cost of wording it.
+func (d Decision) Repeats(last Decision) bool {
+	return d.format == last.format && slices.EqualFunc(d.args, last.args, func(a, b any) bool {
+		switch a.(type) {
+		case string, *cluster.Quorum: // a record's, so immutable
+			return a == b
+		}
+		return false
+	})
+}
 
 // made is false of the zero Decision, with which a rule says that it does not apply.
 func (d Decision) made() bool { return d.Mood != 0 }

@@ -40,7 +40,7 @@ func (n *Node) reasonToStepDown() *parting {
 	l, s := n.lead, &n.server
 	because := func(cause string) *parting { return &parting{release: cluster.Release{Cause: cause}} }
 	_, promotionFailed := s.failed.(Promote)
-	overdue := !n.within(n.store.settings.PrimaryHangTimeout, l.aliveAt) && s.job != PrePromote
+	overdue := !n.within(n.store.settings.PrimaryHangTimeout, l.aliveAt) && s.job != PrePromote && s.job != ArmWatchdog{}
 	orderly := func(cause string) *parting {
 		return &parting{release: cluster.Release{Cause: cause}, grace: n.stopGrace(shutdownGrace), planned: true}
 	}
@@ -63,8 +63,8 @@ func (n *Node) reasonToStepDown() *parting {
 		return orderly(causeShutdown)
 	case n.opts.CannotLead != "":
 		p := orderly(n.opts.CannotLead)
-		if n.opts.PrePromote && !l.vetted && l.servingTurn == 0 && !l.restarted && !s.mayBePrimary() {
-			p.undo = l.previous // as when pre_promote fails
+		if n.mayUndoTerm() {
+			p.undo = l.previous
 		}
 		return p
 	case n.store.settings.Remote.On:

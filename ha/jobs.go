@@ -167,6 +167,10 @@ func (n *Node) jobSucceeded(job Job, done *Done) {
 		n.learnData(done.Data)
 	case DiscardOld:
 		s.data.HasOld = false
+	case ArmWatchdog:
+		if l := n.lead; l != nil {
+			l.armed, l.aliveAt = true, n.now
+		}
 	}
 }
 

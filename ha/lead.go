@@ -41,10 +41,11 @@ type leadership struct {
 	flushed wal.LSN
 	ending  *parting
 
-	// previous is the record that the term replaced, and vetted says that pre_promote has passed.
+	// previous is the record that the term replaced.
 	previous *cluster.Record
-	vetted   bool
-	takeover takeover
+	// armed says that the watchdog runs, and vetted that pre_promote has passed.
+	armed, vetted bool
+	takeover      takeover
 }
 
 func (n *Node) leadIfLeader() Decision {
@@ -116,6 +117,8 @@ func (n *Node) becomePrimary() Decision {
 		return n.start(Start{Setup: n.primarySetup(), AsPrimary: true}, busy("starting PostgreSQL as the primary"))
 	case s.mayBePrimary():
 		return n.awaitAnswer()
+	case n.opts.NeedsWatchdog && !l.armed:
+		return n.run(ArmWatchdog{}, busy("arming the watchdog: I won the election for term %d", l.record.Term))
 	case n.opts.PrePromote && !l.vetted:
 		return n.run(PrePromote, busy("running pre_promote: I won the election for term %d", l.record.Term))
 	}
@@ -126,6 +129,13 @@ func (n *Node) becomePrimary() Decision {
 	setup := n.primarySetup()
 	setup.Closed = setup.Closed || l.gap > 0 // no commit may come before the gap
 	return n.run(Promote{setup, l.gap}, promoting)
+}
+
+// mayUndoTerm reports whether the promotion still waits on something that can refuse it.
+func (n *Node) mayUndoTerm() bool {
+	l := n.lead
+	return (n.opts.NeedsWatchdog && !l.armed || n.opts.PrePromote && !l.vetted) &&
+		l.servingTurn == 0 && !l.restarted && !n.server.mayBePrimary()
 }
 
 // headStart is how long work that can wait leaves a new primary to its first commits.

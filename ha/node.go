@@ -32,7 +32,9 @@ type Options struct {
 	CannotLead string
 	// PrePromote and BeforeStop say which hooks are set.
 	PrePromote, BeforeStop bool
-	CustomBootstrap        bool
+	// NeedsWatchdog says that it must not be promoted without one.
+	NeedsWatchdog   bool
+	CustomBootstrap bool
 	// RestoresAlone says that it can fill an empty directory with no leader to copy.
 	RestoresAlone bool
 	Pools         PoolOptions
@@ -72,6 +74,8 @@ type Node struct {
 	// barredUntil keeps a node whose pre_promote failed from standing.
 	barredUntil mono.Instant
 	source      sourceState
+	// outlook is the last one given out.
+	outlook *cluster.Outlook
 
 	switchover *switchover
 	restart    *restartOrder

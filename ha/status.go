@@ -37,12 +37,31 @@ type Status struct {
 	Failsafe bool
 	// Takeover is set on a leader that took over in this run, once it takes writes.
 	Takeover *cluster.Takeover
+	// Slots is what it has of the cluster's logical slots.
+	Slots *cluster.SlotReport
+}
+
+// Leads reports whether PostgreSQL serves as the head of its cluster: as a writable primary, or as a standby leader.
+func (s *Status) Leads() bool {
+	return s.Writable && s.Postgres.State == pgstate.Primary ||
+		s.Role == cluster.RoleStandbyLeader && s.Postgres.State == pgstate.Standby
+}
+
+// MayWrite reports whether the node has authority as a primary, or as one about to be promoted.
+func (s *Status) MayWrite(now mono.Instant) bool {
+	return (s.Role == cluster.RolePrimary || s.Role == cluster.RolePromoted) && now < s.LeadsUntil
+}
+
+// CannotWrite reports whether PostgreSQL is known to be no primary. A silent standby may have been promoted after all.
+func (s *Status) CannotWrite() bool {
+	follows := s.Role == cluster.RoleReplica || s.Role == cluster.RoleStandbyLeader
+	return s.Postgres.State == pgstate.Stopped || follows && s.Postgres.State != pgstate.Silent
 }
 
 // Status returns the node's status as of its last step.
 func (n *Node) Status() Status {
 	s, f := &n.server, &n.follower
-	status := Status{Role: n.role(), State: n.state(), Checkpointed: true,
+	status := Status{Role: n.role(), State: n.state(), Checkpointed: true, Slots: n.logical.Report,
 		SystemID: s.data.SystemID, History: s.data.History, Postgres: s.seen, DataID: s.data.ID, CannotLead: n.cannotLead()}
 	if l := n.lead; l != nil {
 		if l.settled {

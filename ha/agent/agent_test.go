@@ -9,6 +9,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/dcs"
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
@@ -81,25 +83,18 @@ func TestInconsistentRecordFromAMemberIsDropped(t *testing.T) {
 	}
 }
 
-func TestNewerOfTwoLikeNamesIsRefused(t *testing.T) {
-	at := func(name string) cluster.Address { return cluster.Address{Name: name, APIURL: "http://" + name} }
-	view := &cluster.View{
-		Record: &cluster.Record{
-			Leader:  cluster.Voter{Name: "lead"},
-			Quorum:  cluster.Quorum{Voters: []cluster.Voter{{Name: "voter"}}, Acks: 1},
-			Members: []cluster.Address{at("Lead"), at("Voter"), at("lead"), at("pg_1"), at("voter")},
-		},
-		Members: []cluster.Member{{Name: "NEW", APIURL: "http://NEW"}, {Name: "new", APIURL: "http://new"}},
+// A reload takes the last snapshot in again, to apply the local settings to it.
+func TestAReloadIsNoWordFromEtcd(t *testing.T) {
+	dynamic, err := config.ParseDynamic(nil)
+	if err != nil {
+		t.Fatal(err)
 	}
-	for self, refused := range map[cluster.Address]bool{
-		at("lead"): false, at("Lead"): true,
-		at("voter"): false, at("Voter"): true,
-		at("pg_1"): false, at("pg-1"): true, at("pg-2"): false,
-		at("NEW"): false, at("new"): true,
-		{Name: "pg-1", APIURL: "http://pg_1"}: false,
-	} {
-		if err := checkNameIsDistinct(self, view); (err != nil) != refused {
-			t.Errorf("%v: %v", self, err)
-		}
+	seen := time.Now().Add(-time.Hour)
+	a := &agent{etcdSeen: seen, dynamic: dynamic, stored: &dcs.Snapshot{View: &cluster.View{}, Dynamic: dynamic}}
+	a.publisher = newPublisher(a)
+	a.local.Store(&config.Local{})
+	a.snapshot.Store(&api.Snapshot{})
+	if a.takeIn(a.stored); !a.etcdSeen.Equal(seen) {
+		t.Error("an etcd that has been silent for an hour counts as just seen")
 	}
 }

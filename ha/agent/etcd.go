@@ -2,7 +2,9 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -26,7 +28,10 @@ func (a *agent) watchEtcd() {
 		return
 	}
 	a.store.Watch(a.ctx, func(snapshot *dcs.Snapshot) {
-		a.send(func() ha.Event { return a.takeIn(snapshot) })
+		a.send(func() ha.Event {
+			a.etcdSeen = time.Now()
+			return a.takeIn(snapshot)
+		})
 	})
 }
 
@@ -51,7 +56,7 @@ func (a *agent) firstRead() *dcs.Snapshot {
 func (a *agent) takeIn(snapshot *dcs.Snapshot) ha.Event {
 	// A primary keeps its name even while etcd has lost the record that says so.
 	if a.Snapshot().Status.Role != cluster.RolePrimary {
-		a.refusal = checkNameIsDistinct(cluster.Address{Name: a.options.Name, APIURL: a.options.APIURL}, snapshot.View)
+		a.refusal = ha.CheckNameIsDistinct(cluster.Address{Name: a.options.Name, APIURL: a.options.APIURL}, snapshot.View)
 	}
 	for _, problem := range snapshot.Problems {
 		if !slices.Contains(a.stored.Problems, problem) {
@@ -74,7 +79,7 @@ func (a *agent) takeIn(snapshot *dcs.Snapshot) ha.Event {
 	}
 	view := *snapshot.View
 	view.Settings = a.Local().Settings(a.dynamic)
-	a.stored, a.etcdSeen = new(*snapshot), time.Now()
+	a.stored = new(*snapshot)
 	a.stored.View = &view
 	a.publisher.lacksSecret.Store(snapshot.Secret == "")
 	if a.secret.Load() != nil {
@@ -93,4 +98,20 @@ func (a *agent) keepLease() {
 			return ha.Leased{ID: id, Until: until}
 		})
 	})
+}
+
+func (a *agent) checkNameIsFree(view *cluster.View) error {
+	other, exists := view.Member(a.Local().Name)
+	if !exists || other.APIURL == a.Local().REST.URL {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, time.Second)
+	defer cancel()
+	status, err := a.client(other.APIURL).Status(ctx)
+	// The address may since have gone to another member. Patroni 3.0 does not tell its name.
+	if err == nil && cmp.Or(status.Patroni.Name, other.Name) == other.Name && status.Patroni.Scope == a.Local().Scope {
+		return fmt.Errorf("another agent is running as %q, at %s; nothing was changed: give this node a name of its own",
+			a.Local().Name, other.APIURL)
+	}
+	return nil
 }

@@ -70,6 +70,8 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 		return data, a.server.Stop(ctx, job.Grace)
 	case ha.Hook:
 		return data, a.runHook(ctx, job)
+	case ha.ArmWatchdog:
+		return data, nil // holdJobsForWatchdog has kept it waiting
 	}
 	if err := a.dir.Adopt(); err != nil {
 		return data, err

@@ -6,7 +6,6 @@ package agent
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -26,9 +25,7 @@ import (
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgbouncer"
 	"github.com/pgbaton/pgbaton/internal/postgres"
-	"github.com/pgbaton/pgbaton/internal/slots"
 	"github.com/pgbaton/pgbaton/internal/wal"
-	"github.com/pgbaton/pgbaton/promote"
 	"github.com/pgbaton/pgbaton/rewind"
 )
 
@@ -62,10 +59,14 @@ type agent struct {
 	dynamic  *config.Dynamic
 	stored   *dcs.Snapshot
 	etcdSeen time.Time
+	// doing is decision, in words.
+	decision ha.Decision
 	doing    string
 	answers  map[uint64]chan ha.Answer
 	requests uint64
 	reloads  int64
+	// reconfigured says that options may be out of date.
+	reconfigured bool
 	// refusal ends the agent before the rules see another event.
 	refusal error
 
@@ -80,7 +81,6 @@ type agent struct {
 	scheduled  atomic.Pointer[cluster.ScheduledRestart]
 	// slotPositions are those of the permanent slots, for the leader to publish.
 	slotPositions atomic.Pointer[map[string]wal.LSN]
-	logicalSlots  atomic.Pointer[cluster.SlotReport]
 	// subscriptions is replaced only when one of them changes.
 	subscriptions atomic.Pointer[[]cluster.SubscriptionStatus]
 }
@@ -99,17 +99,12 @@ func (a *agent) send(m message) {
 
 func (a *agent) post(event ha.Event) { a.send(func() ha.Event { return event }) }
 
-// hear holds a record from a member to the same checks as one from etcd: the
-// rules would keep it on disk.
-func (a *agent) hear(report *ha.Report) {
-	if report.Record != nil {
-		if err := report.Record.Check(); err != nil {
-			a.server.WarnSparingly("ignoring a member's report, for the record in it", "member", report.From.Name, "error", err)
-			return
-		}
+// nudge wakes the reader of a channel with room for one, and never waits.
+func nudge(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
 	}
-	a.peers.Heard(report.From.Name)
-	a.post(ha.Heard{Report: report})
 }
 
 func (a *agent) loop(exits <-chan ha.ExitAsked) error {
@@ -127,8 +122,8 @@ func (a *agent) loop(exits <-chan ha.ExitAsked) error {
 		}
 		// New options come first, so that no view is acted on with the hooks of the one before.
 		events := []ha.Event{event}
-		if options := a.nodeOptions(); options != a.options {
-			a.options, events = options, []ha.Event{ha.Reconfigured{Options: options}, event}
+		if a.updateOptions() {
+			events = []ha.Event{ha.Reconfigured{Options: a.options}, event}
 		}
 		for _, event := range events {
 			out := a.node.Step(clock.Now(), event)
@@ -146,6 +141,10 @@ func (a *agent) loop(exits <-chan ha.ExitAsked) error {
 }
 
 func (a *agent) logDecision(decision ha.Decision) string {
+	if decision.Repeats(a.decision) {
+		return a.doing
+	}
+	a.decision = decision
 	// Errors from PostgreSQL and its programs can span lines.
 	if text := strings.Join(strings.Fields(decision.String()), " "); text != a.doing {
 		level := hclog.Info
@@ -156,75 +155,4 @@ func (a *agent) logDecision(decision ha.Decision) string {
 		a.doing = text
 	}
 	return a.doing
-}
-
-const (
-	// etcdTimeout bounds one try; the rules try again.
-	etcdTimeout  = 2 * time.Second
-	slotsTimeout = 10 * time.Second
-	callTimeout  = 2 * time.Second
-)
-
-func (a *agent) begin(action ha.Action) {
-	switch action := action.(type) {
-	case ha.SetDeadline:
-		a.guard.SetDeadline(action.Until)
-	case ha.Send:
-		a.peers.Send(action.To, action.Report)
-	case ha.Run:
-		a.jobs.start(a, action)
-	case ha.Answer:
-		a.answers[action.ID] <- action
-		delete(a.answers, action.ID)
-	default:
-		go func() { a.post(a.perform(action)) }()
-	}
-}
-
-// perform carries out an action that takes time, and returns the event that ends it.
-func (a *agent) perform(action ha.Action) ha.Event {
-	switch action := action.(type) {
-	case ha.Write:
-		ctx, cancel := context.WithTimeout(a.ctx, etcdTimeout)
-		defer cancel()
-		// A record must not name an identity that a crash could lose.
-		err := a.dir.Adopt()
-		if err == nil {
-			err = a.store.Commit(ctx, action.Write)
-		}
-		// The rules try again in silence, and only a person can cure a full or forbidding etcd.
-		if err != nil && ctx.Err() == nil && !errors.Is(err, dcs.ErrLeaseGone) {
-			a.server.WarnSparingly("cannot write to etcd", "error", err)
-		}
-		return ha.Written{Err: err, LeaseGone: errors.Is(err, dcs.ErrLeaseGone)}
-	case ha.Refresh:
-		ctx, cancel := context.WithTimeout(a.ctx, etcdTimeout)
-		defer cancel()
-		_, err := a.store.Read(ctx)
-		return ha.Refreshed{Err: err}
-	case ha.Identify:
-		ctx, cancel := context.WithTimeout(a.ctx, callTimeout)
-		defer cancel()
-		source, err := a.repairer.Identify(ctx, action.Server)
-		return ha.Identified{Err: err, SystemID: source.SystemID, History: source.History, Flushed: source.Flushed}
-	case ha.Call:
-		return a.callPatroni(action)
-	case ha.Probe:
-		return ha.Probed{Observation: a.server.Observe(a.ctx)}
-	case ha.Save:
-		return ha.Saved{Err: a.memoryFile.Save(action.Memory)}
-	case ha.Checkpoint:
-		// A slow server's answer from before the checkpoint must not pass for one from after it.
-		defer a.server.Changed()
-		if action.NewSegment {
-			_ = promote.BeginSegment(a.ctx, a.server) // it only saves time, and the checkpoint reports a sick server
-		}
-		return ha.Checkpointed{Err: promote.Checkpoint(a.ctx, a.server)}
-	case ha.TendSlots:
-		ctx, cancel := context.WithTimeout(a.ctx, slotsTimeout)
-		defer cancel()
-		kept, err := slots.Tend(ctx, a.server, action.Keep, action.Drop)
-		return ha.SlotsTended{Kept: kept, Err: err}
-	}
-	return a.performOnPools(action)
 }

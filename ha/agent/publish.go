@@ -29,12 +29,14 @@ type publisher struct {
 	lacksSecret atomic.Bool
 	dynamic     atomic.Pointer[config.Dynamic]
 
-	// noticed belongs to the loop.
-	noticed news
+	// These belong to the loop.
+	noticed      news
+	noticedSlots shapeMemo
 
 	mu           sync.Mutex
 	member       cluster.Member
 	memberNews   news
+	memberSlots  shapeMemo
 	memberAt     time.Time
 	status       dcs.Status
 	takeover     *cluster.Takeover
@@ -78,7 +80,7 @@ func newPublisher(a *agent) *publisher {
 	return &publisher{agent: a, wake: make(chan struct{}, 1)}
 }
 
-func (p *publisher) newsIn(snapshot *api.Snapshot) news {
+func (p *publisher) newsIn(snapshot *api.Snapshot, shapes *shapeMemo) news {
 	member := &snapshot.Member
 	n := news{
 		state: member.State, role: member.Role, replication: member.ReplicationState, timeline: member.Timeline,
@@ -86,7 +88,7 @@ func (p *publisher) newsIn(snapshot *api.Snapshot) news {
 		lease: p.lease.Load(), lacksSecret: p.lacksSecret.Load(), dynamic: p.dynamic.Load(), local: p.agent.Local(),
 		scheduled: member.ScheduledRestart, pending: len(member.PendingChanges), leaving: snapshot.Status.Leaving, dataID: member.Agent.DataID,
 	}
-	if n.slots = member.Agent.Slots.Shape(); len(member.Agent.Subscriptions) > 0 {
+	if n.slots = shapes.of(member.Agent.Slots); len(member.Agent.Subscriptions) > 0 {
 		n.subscriptions = &member.Agent.Subscriptions[0]
 	}
 	if member.Agent.Outlook != nil {
@@ -101,12 +103,9 @@ func (p *publisher) newsIn(snapshot *api.Snapshot) news {
 
 // notice runs in the loop, after each snapshot.
 func (p *publisher) notice() {
-	if now := p.newsIn(p.agent.Snapshot()); now != p.noticed {
+	if now := p.newsIn(p.agent.Snapshot(), &p.noticedSlots); now != p.noticed {
 		p.noticed = now
-		select {
-		case p.wake <- struct{}{}:
-		default:
-		}
+		nudge(p.wake)
 	}
 }
 
@@ -157,8 +156,7 @@ func (p *publisher) publish(timeout time.Duration) {
 		_ = a.store.EnsureSecret(ctx)
 	}
 	p.publishMember(ctx, snapshot)
-	if status := &snapshot.Status; snapshot.View.Record != nil && (status.Writable && status.Postgres.State == pgstate.Primary ||
-		status.Role == cluster.RoleStandbyLeader && status.Postgres.State == pgstate.Standby) {
+	if snapshot.View.Record != nil && snapshot.Status.Leads() {
 		p.publishAsLeader(ctx, snapshot)
 	}
 	if dynamic := p.dynamic.Load(); dynamic != p.savedDynamic && a.configFile.Save(dynamic.JSON) == nil {
@@ -167,7 +165,7 @@ func (p *publisher) publish(timeout time.Duration) {
 }
 
 func (p *publisher) publishMember(ctx context.Context, snapshot *api.Snapshot) {
-	now := p.newsIn(snapshot)
+	now := p.newsIn(snapshot, &p.memberSlots)
 	interval := snapshot.View.Settings.LoopWait
 	if snapshot.Member.Agent.Progress != nil || p.member.Agent != nil && p.member.Agent.Lag != nil && p.member.Agent.Lag.ReplayBytes > 0 {
 		interval = progressInterval

@@ -75,6 +75,17 @@ func needsAgentRestart(old, changed *config.Local) error {
 func (a *agent) applyConfig() {
 	a.pgConfig.Store(new(a.Local().PostgreSQL(a.dynamic)))
 	a.server.SetConfig(a.postgresConfig())
+	a.reconfigured = true
+}
+
+// updateOptions runs in the loop, and reports whether the rules have new options to hear of.
+func (a *agent) updateOptions() bool {
+	if !a.reconfigured && *a.cannotLead.Load() == a.options.CannotLead {
+		return false
+	}
+	old := a.options
+	a.options, a.reconfigured = a.nodeOptions(), false
+	return a.options != old
 }
 
 func (a *agent) nodeOptions() ha.Options {
@@ -82,8 +93,7 @@ func (a *agent) nodeOptions() ha.Options {
 	options := ha.Options{
 		Name: local.Name, APIURL: local.REST.URL, ConnURL: postgres.ConnURL, Run: a.options.Run, Revision: a.reloads,
 		Tags: local.Tags, MayBootstrap: local.Bootstrap != nil, StateDir: a.options.StateDir,
-		// A required watchdog is armed in that step, while the term can still be undone.
-		PrePromote: postgres.PrePromote != nil || local.Watchdog.Required, BeforeStop: postgres.BeforeStop != nil,
+		PrePromote: postgres.PrePromote != nil, BeforeStop: postgres.BeforeStop != nil, NeedsWatchdog: local.Watchdog.Required,
 		CustomBootstrap: local.Bootstrap != nil && local.Bootstrap.Method.Command != nil,
 		RestoresAlone:   slices.ContainsFunc(postgres.Methods, func(m config.Method) bool { return m.NoLeader }),
 		Pools:           poolOptions(&local.PgBouncer),

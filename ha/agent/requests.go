@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
-	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
@@ -87,55 +85,5 @@ func (a *agent) catchUp(ctx context.Context) {
 	case <-done:
 	case <-ctx.Done():
 	case <-a.ctx.Done():
-	}
-}
-
-// watchHandovers has a leader carry out what /failover asks, when that is due by the wall clock.
-func (a *agent) watchHandovers() {
-	due := make(chan cluster.Handover)
-	a.watchers = append(a.watchers, func(s *api.Snapshot) {
-		if s.View == nil || s.View.Handover.Revision == 0 || s.At >= s.Status.LeadsUntil ||
-			!s.Status.Writable && s.Status.Role != cluster.RoleStandbyLeader {
-			return
-		}
-		if handover := s.View.Handover; handover.At.IsZero() || !s.View.Settings.Paused && time.Now().After(handover.At) {
-			select {
-			case due <- handover:
-			default:
-			}
-		}
-	})
-	go func() {
-		for done := int64(0); ; {
-			select {
-			case handover := <-due:
-				if handover.Revision != done {
-					a.handOver(handover)
-				}
-				done = handover.Revision
-				ctx, cancel := context.WithTimeout(a.ctx, etcdTimeout)
-				_ = a.store.ClearHandover(ctx, handover) // if the request stays, it comes here again
-				cancel()
-			case <-a.ctx.Done():
-				return
-			}
-		}
-	}()
-}
-
-func (a *agent) handOver(handover cluster.Handover) {
-	var err error
-	switch s := a.Snapshot(); {
-	case handover.Candidate == s.Member.Name:
-		return
-	case handover.Leader != "" && handover.Leader != s.Member.Name:
-		err = fmt.Errorf("it was asked of %s", handover.Leader)
-	case !handover.At.IsZero() && time.Since(handover.At) > s.View.Settings.LoopWait*3/2:
-		err = fmt.Errorf("it was due at %s", handover.At.Format(time.RFC3339))
-	default:
-		err = a.Ask(a.ctx, ha.Switchover{Candidate: handover.Candidate, AnyStandby: handover.Leader == "", Order: handover.Revision}).Err
-	}
-	if err != nil && a.ctx.Err() == nil {
-		a.log.Warn("dropping the request for a switchover", "reason", err)
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"syscall"
 
 	"github.com/pgbaton/pgbaton/api"
-	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/peer"
 )
@@ -113,24 +112,4 @@ func (r *restServer) close(a *agent) {
 		_ = r.server.Close()
 	}
 	_ = r.listener.Close()
-}
-
-func (a *agent) connectPeers() {
-	a.peers = peer.NewSender[ha.Report](a.store.Prefix(), func() peer.Identity {
-		return peer.Identity{Credential: api.SecretCredential(a.Secret()), TLS: api.ClientTLS(a.Local())}
-	}, a.log)
-}
-
-// client returns a client for another member's REST API, which may be Patroni's.
-func (a *agent) client(apiURL string) api.Client {
-	local := a.Local()
-	return api.Client{URL: apiURL, Credential: local.Ctl.Auth, TLS: api.ClientTLS(local)}
-}
-
-// Secret implements api.Node.
-func (a *agent) Secret() string {
-	if secret := a.secret.Load(); secret != nil {
-		return *secret
-	}
-	return ""
 }

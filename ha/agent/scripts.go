@@ -68,7 +68,7 @@ func (a *agent) runHook(ctx context.Context, hook ha.Hook) error {
 		command, limit, setting = postgres.PrePromote, a.Snapshot().View.Settings.TTL, "ttl"
 	}
 	if command == nil {
-		return nil // the step is only for the watchdog, or a reload has just removed the script
+		return nil // a reload has just removed the script
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it ran for longer than %s, which is %v", setting, limit))
 	defer cancel()

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/slots"
 )
@@ -33,7 +35,7 @@ func (p *slotKeeping) copyUnasked(ctx context.Context, s *api.Snapshot, outcome 
 		if errors.Is(err, slots.ErrLater) {
 			return nil
 		}
-		p.tell(p.told.Report, p.told.Keeps, false)
+		p.stopCopying(p.told.Report)
 		if err == nil {
 			p.hurry()
 		}
@@ -42,10 +44,18 @@ func (p *slotKeeping) copyUnasked(ctx context.Context, s *api.Snapshot, outcome 
 	return nil
 }
 
-func (p *slotKeeping) dueForRestart(name string) bool {
-	// A subscription turns two_phase on soon after it has made its slot, which takes a second copy.
-	tally := p.restarts[name]
-	return tally.count < 2 || time.Since(tally.at) >= recopyWait<<min(tally.count-2, 8)
+func (p *slotKeeping) dueForRestart(name string) bool { return p.restarts[name].Due(time.Now()) }
+
+func mayRestartForSlots(s *api.Snapshot) error {
+	if may, obstacle := standing(s).MayRestartForSlots(s.Scope); !may {
+		return cmp.Or(obstacle, slots.ErrLater)
+	}
+	return nil
+}
+
+// stopCopying lets the standby become a voter.
+func (p *slotKeeping) stopCopying(report *cluster.SlotReport) {
+	p.tell(ha.LogicalSeen{Report: report, Keeps: p.told.Keeps, SyncsFrom: p.told.SyncsFrom})
 }
 
 // copyDuring has a restart that an operator asked for bring the copies that wait for one.
@@ -69,7 +79,7 @@ func (p *slotKeeping) copy(ctx context.Context, s *api.Snapshot, outcome slots.O
 	return p.keeper.Copy(ctx, outcome, slots.Order{
 		MaxSlots: maxSlots, Rejoin: func(ctx context.Context) { p.rejoin(ctx, s) },
 		Restart: func(ctx context.Context, names []string) error {
-			p.tell(nil, p.told.Keeps, false)
+			p.stopCopying(nil)
 			return restart(ctx, names)
 		},
 	})
@@ -77,31 +87,23 @@ func (p *slotKeeping) copy(ctx context.Context, s *api.Snapshot, outcome slots.O
 
 func (p *slotKeeping) restart(ctx context.Context, before *api.Snapshot, names []string) error {
 	now := p.agent.Snapshot()
-	if tenureIn(now) != tenureIn(before) {
+	if standing(now).Tenure() != standing(before).Tenure() {
 		return slots.ErrLater
 	}
 	if err := mayRestartForSlots(now); err != nil {
 		return err
 	}
 	for _, name := range names {
-		tally := p.restarts[name]
-		if time.Since(tally.at) > 2*time.Hour {
-			tally.count = 0
-		}
-		p.restarts[name] = restartTally{tally.count + 1, time.Now()}
+		p.restarts[name] = p.restarts[name].Add(time.Now())
 	}
 	p.agent.log.Info("restarting this standby for its copies of logical slots", "slots", names)
 	return p.agent.ask(ctx, ha.Restart{OnlyStandby: true}).Err
 }
 
-// rejoin waits until this standby is to commits what it was before its restart.
 func (p *slotKeeping) rejoin(ctx context.Context, before *api.Snapshot) {
 	ctx, cancel := context.WithTimeout(ctx, rejoinPatience)
 	defer cancel()
-	was := before.View.Record.Quorum
 	_ = postgres.Poll(ctx, func() (bool, error) { // after rejoinPatience the next standby judges for itself
-		s := p.agent.Snapshot()
-		return s.Status.Writable ||
-			followedLeader(s) != nil && s.View.Record != nil && len(s.View.Record.Quorum.Voters) >= len(was.Voters), nil
+		return standing(p.agent.Snapshot()).Rejoined(before.View.Record.Quorum), nil
 	})
 }

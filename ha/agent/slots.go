@@ -18,8 +18,6 @@ import (
 
 const (
 	slotsInterval = time.Second
-	// recopyWait doubles with each further restart for the same slot, whose copy evidently does not last.
-	recopyWait = 15 * time.Second
 	// rejoinPatience is how long a restarted standby keeps the others waiting.
 	rejoinPatience = 15 * time.Second
 )
@@ -40,11 +38,10 @@ type slotKeeping struct {
 	local   *config.Local
 	dynamic *config.Dynamic
 
-	status    statusWatch
-	stream    stream
-	told      ha.LogicalSeen
-	syncsFrom string
-	restarts  map[string]restartTally
+	status   ha.StatusWatch
+	stream   stream
+	told     ha.LogicalSeen
+	restarts map[string]ha.RestartTally
 	// wanted are the slots that have waited for a restart since wantedAt.
 	wanted   []string
 	wantedAt time.Time
@@ -52,13 +49,8 @@ type slotKeeping struct {
 
 // A stream is one unbroken run of a standby's feedback, as far as snapshots tell.
 type stream struct {
-	tenure
+	ha.Tenure
 	startedAt int64
-}
-
-type restartTally struct {
-	count int
-	at    time.Time
 }
 
 // slotNews is what makes a round due at once.
@@ -72,23 +64,26 @@ type slotNews struct {
 
 func (a *agent) startSlotKeeping() {
 	p := &slotKeeping{
-		agent: a, keeper: slots.NewKeeper(a.ctx, a.server), restarts: map[string]restartTally{},
+		agent: a, keeper: slots.NewKeeper(a.ctx, a.server), restarts: map[string]ha.RestartTally{},
 		wake: make(chan struct{}, 1), errands: make(chan func()),
 	}
 	// The feedback that protects the copies must not lapse when the agent restarts.
-	p.tell(nil, p.keeper.Keeps() && a.Local().Tags.FailoverPriority > 0, false)
+	p.tell(ha.LogicalSeen{Keeps: p.keeper.Keeps() && a.Local().Tags.FailoverPriority > 0})
 	a.slotKeeping.Store(p)
-	var last slotNews
+	var (
+		last   slotNews
+		shapes shapeMemo
+	)
 	a.watchers = append(a.watchers, func(s *api.Snapshot) {
 		if s.View == nil {
 			return
 		}
 		leader, _ := s.View.Member(s.View.Leader)
-		news := slotNews{s.View.Leader, s.Member.Timeline, s.Status.State, s.Status.Writable, followedLeader(s) != nil, leader.SlotReport().Shape()}
+		news := slotNews{s.View.Leader, s.Member.Timeline, s.Status.State, s.Status.Writable, standing(s).FollowedLeader() != nil, shapes.of(leader.SlotReport())}
 		if interrupt := p.interrupt.Load(); interrupt != nil && (news.leader != last.leader || last.writable && !news.writable) {
 			(*interrupt)()
 		}
-		if news != last && !betweenLeaders(s) {
+		if news != last && !standing(s).BetweenLeaders() {
 			p.hurry()
 		}
 		last = news
@@ -96,12 +91,7 @@ func (a *agent) startSlotKeeping() {
 	go p.run()
 }
 
-func (p *slotKeeping) hurry() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
-}
+func (p *slotKeeping) hurry() { nudge(p.wake) }
 
 func (p *slotKeeping) run() {
 	a := p.agent
@@ -117,7 +107,7 @@ func (p *slotKeeping) run() {
 		case <-time.After(pause):
 		}
 		// An election goes by the last report, and needs the CPU and the disk.
-		if time.Since(lastRound) < slotsTimeout && betweenLeaders(a.Snapshot()) {
+		if time.Since(lastRound) < slotsTimeout && standing(a.Snapshot()).BetweenLeaders() {
 			continue
 		}
 		lastRound = time.Now()
@@ -132,11 +122,6 @@ func (p *slotKeeping) run() {
 		// Advancing many busy slots must leave the CPU to replay.
 		pause = min(max(2*time.Since(lastRound), slotsInterval), slotsTimeout)
 	}
-}
-
-// betweenLeaders reports whether a running standby with copies has no leader to follow.
-func betweenLeaders(s *api.Snapshot) bool {
-	return s.View != nil && runsAsReplica(s) && s.Member.SlotReport() != nil && followedLeader(s) == nil
 }
 
 func undisturbed(before, after *api.Snapshot) bool {
@@ -158,25 +143,9 @@ func (p *slotKeeping) survey(ctx context.Context, s *api.Snapshot) (slots.Outcom
 	if s.View == nil || s.View.Record == nil || len(s.Stored.Dynamic.JSON) == 0 {
 		return slots.Outcome{}, nil
 	}
-	// The snapshot's own configuration, so that a slot's removal is never seen without a pause that came with it.
-	if local := a.Local(); local != p.local || s.Stored.Dynamic != p.dynamic {
-		p.config, p.local, p.dynamic = local.PostgreSQL(s.Stored.Dynamic), local, s.Stored.Dynamic
-	}
-	situation := slotSituation(s, &p.config, p.local.Tags, a.server.SyncsSlots())
-	situation.Current = p.status.isCurrent(s)
-	originals := originalsIn(s, p.config.Slots, situation.Current, p.keeper.Knows)
-	if err := p.keeper.Note(originals); err != nil {
+	situation, err := p.situation(s)
+	if err != nil {
 		return slots.Outcome{}, err
-	}
-	if leader := followedLeader(s); leader != nil {
-		situation.Originals = originals
-		situation.Source = &slots.Source{ConnURL: leader.ConnURL, Role: p.config.Rewind, Via: feedbackRoute(s)}
-		if now := (stream{tenureIn(s), s.Status.Postgres.StartedAt.UnixMicro()}); now != p.stream {
-			p.stream = now
-			p.keeper.Doubt()
-		}
-	} else if s.Status.Role == cluster.RoleStandbyLeader {
-		situation.Originals = originals
 	}
 	keeps := func() bool { return p.keeper.Keeps() && situation.Exempt == "" }
 	mayCopy := keeps() && !situation.Syncs && !situation.Leads
@@ -184,11 +153,11 @@ func (p *slotKeeping) survey(ctx context.Context, s *api.Snapshot) (slots.Outcom
 		a.slotPositions.Store(nil)
 	}
 	switch {
-	case situation.Leads || runsAsReplica(s):
+	case situation.Leads || standing(s).RunsAsReplica():
 	case s.Status.Role == cluster.RolePromoted || s.Status.State == cluster.StateRunning:
 		return slots.Outcome{}, nil
 	default:
-		p.tell(nil, keeps(), mayCopy)
+		p.tell(ha.LogicalSeen{Keeps: keeps(), Copying: mayCopy, SyncsFrom: p.told.SyncsFrom})
 		return slots.Outcome{}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, slotsTimeout)
@@ -200,24 +169,22 @@ func (p *slotKeeping) survey(ctx context.Context, s *api.Snapshot) (slots.Outcom
 	if situation.Leads {
 		a.slotPositions.Store(&outcome.Positions)
 	}
-	if p.syncsFrom = ""; outcome.MaySync {
-		p.syncsFrom = s.View.Leader
-	} else if situation.Originals == nil && p.told.SyncsFrom == s.View.Leader {
-		p.syncsFrom = s.View.Leader // a moment without its word changes nothing
-	}
 	p.awaitsRestart.Store(len(outcome.NeedRestart()) > 0)
-	p.tell(outcome.Report, keeps(), p.told.Copying && mayCopy && (situation.Originals == nil || p.awaitsRestart.Load()))
+	unheard := situation.Originals == nil // a moment without the leader's word changes nothing
+	seen := ha.LogicalSeen{Report: outcome.Report, Keeps: keeps(), Copying: p.told.Copying && mayCopy && (unheard || p.awaitsRestart.Load())}
+	if outcome.MaySync || unheard && p.told.SyncsFrom == s.View.Leader {
+		seen.SyncsFrom = s.View.Leader
+	}
+	p.tell(seen)
 	return outcome, err
 }
 
-func (p *slotKeeping) tell(report *cluster.SlotReport, keeps, copying bool) {
-	if report != nil && !report.Originals && len(report.Slots) == 0 {
-		report = nil
+func (p *slotKeeping) tell(seen ha.LogicalSeen) {
+	if report := seen.Report; report != nil && !report.Originals && len(report.Slots) == 0 {
+		seen.Report = nil
 	}
-	seen := ha.LogicalSeen{Report: report, Keeps: keeps, Copying: copying, SyncsFrom: p.syncsFrom}
 	if !reflect.DeepEqual(seen, p.told) {
 		p.told = seen
-		p.agent.logicalSlots.Store(report)
 		p.agent.post(seen)
 	}
 }

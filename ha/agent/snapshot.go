@@ -14,7 +14,23 @@ import (
 
 // takeSnapshot gives the REST server and the publisher the state after a step.
 func (a *agent) takeSnapshot(decision ha.Decision, doing string) {
-	status := a.node.Status()
+	snapshot := &api.Snapshot{
+		Scope: a.Local().Scope, Status: a.node.Status(),
+		View: a.stored.View, Stored: a.stored, EtcdSeen: a.etcdSeen, At: clock.Now(),
+		Record: a.node.Record(), Superseded: make(chan struct{}),
+	}
+	snapshot.Member = a.member(&snapshot.Status, decision, doing)
+	if old := a.snapshot.Swap(snapshot); old != nil {
+		close(old.Superseded)
+	}
+	a.publisher.notice()
+	for _, watcher := range a.watchers {
+		watcher(snapshot)
+	}
+}
+
+// member returns what the node's member key should say.
+func (a *agent) member(status *ha.Status, decision ha.Decision, doing string) cluster.Member {
 	local, postgres, seen := a.Local(), a.pgConfig.Load(), &status.Postgres
 	member := cluster.Member{
 		Name: local.Name, ConnURL: postgres.ConnURL, APIURL: local.REST.URL, ProxyURL: postgres.ProxyURL,
@@ -23,10 +39,9 @@ func (a *agent) takeSnapshot(decision ha.Decision, doing string) {
 		PendingRestart: len(seen.Pending) > 0, PendingChanges: seen.Pending,
 		Agent: &cluster.AgentStatus{
 			Version: version.String(), Doing: doing, Settled: decision.Mood == ha.Steady, Progress: a.progress.Load(),
-			Remedy: decision.Remedy(local.Scope, local.Name), DataID: status.DataID, Outlook: a.node.Outlook(),
+			Remedy: decision.Remedy(local.Scope, local.Name), DataID: status.DataID, Outlook: a.node.Outlook(), Slots: status.Slots,
 		},
 	}
-	member.Agent.Slots = a.logicalSlots.Load()
 	if subscriptions := a.subscriptions.Load(); subscriptions != nil {
 		member.Agent.Subscriptions = *subscriptions
 	}
@@ -54,18 +69,24 @@ func (a *agent) takeSnapshot(decision ha.Decision, doing string) {
 	if status.LagKnown {
 		member.Agent.Lag = &status.Lag
 	}
-	snapshot := &api.Snapshot{
-		Scope: local.Scope, Member: member, Status: status,
-		View: a.stored.View, Stored: a.stored, EtcdSeen: a.etcdSeen, At: clock.Now(),
-		Record: a.node.Record(), Superseded: make(chan struct{}),
+	return member
+}
+
+func standing(s *api.Snapshot) ha.Standing {
+	return ha.Standing{Member: &s.Member, Status: &s.Status, View: s.View, Published: s.Stored.Slots}
+}
+
+// A shapeMemo spares the loop from hashing the same report at every step.
+type shapeMemo struct {
+	report *cluster.SlotReport
+	shape  uint64
+}
+
+func (m *shapeMemo) of(report *cluster.SlotReport) uint64 {
+	if report != m.report {
+		m.report, m.shape = report, report.Shape()
 	}
-	if old := a.snapshot.Swap(snapshot); old != nil {
-		close(old.Superseded)
-	}
-	a.publisher.notice()
-	for _, watcher := range a.watchers {
-		watcher(snapshot)
-	}
+	return m.shape
 }
 
 // Snapshot implements api.Node.

@@ -31,6 +31,7 @@ type agent struct {
 	renewAt    time.Duration
 	leaseTTL   time.Duration
 	publishing bool
+	options    ha.Options
 	job        *job
 	inspected  *directory
 	// underWay holds the actions of which there may be only one at a time.
@@ -42,11 +43,12 @@ var agentStatus = &cluster.AgentStatus{}
 func (h *host) startAgent() {
 	w := h.w
 	a := &agent{w: w, host: h, wakeAt: w.now, inspected: h.data}
-	a.node = ha.New(ha.Options{
+	a.options = ha.Options{
 		Name: h.name, APIURL: "http://" + h.name, ConnURL: "postgres://" + h.name,
 		Run: w.nextSerial(), Tags: h.tags, MayBootstrap: true, StateDir: "its state directory",
-		PrePromote: h.hooked, BeforeStop: h.hooked, Pools: h.poolOptions(),
-	}, h.memory, h.clock())
+		PrePromote: h.hooked, BeforeStop: h.hooked, NeedsWatchdog: h.watched, Pools: h.poolOptions(),
+	}
+	a.node = ha.New(a.options, h.memory, h.clock())
 	h.agent = a
 	w.tell(happened, "%s: the agent starts", h)
 	if len(h.pauses) > 0 {

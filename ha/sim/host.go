@@ -16,6 +16,8 @@ type host struct {
 	tags  cluster.Tags
 	// hooked says that it has a pre_promote and a before_stop script.
 	hooked bool
+	// watched says that it requires a watchdog.
+	watched bool
 	// pooled says that it pauses PgBouncer, and pauses are those on its disk.
 	pooled bool
 	pauses []ha.Pause

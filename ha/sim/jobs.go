@@ -103,15 +103,35 @@ func (j *job) begin() {
 		j.inspect(j.host.server == nil)
 	case ha.Stop:
 		j.stop(spec.Grace)
+	case ha.ArmWatchdog:
+		j.then(5*ms, j.armWatchdog)
 	default:
 		j.change()
 	}
 }
 
+// armWatchdog fails as in the agent: the rules hear that the node cannot lead, and the job says nothing.
+func (j *job) armWatchdog() {
+	if j.doomed() {
+		j.options.CannotLead = "the watchdog is unusable"
+		j.send(0, ha.Reconfigured{Options: j.options})
+	}
+	j.then(ms, func() { j.end(nil) })
+}
+
+// doomed reports, once, that a scenario has asked for this job to fail.
+func (j *job) doomed() bool {
+	h := j.host
+	if h.doomedJob == "" || fmt.Sprintf("%T", j.Job) != "ha."+h.doomedJob {
+		return false
+	}
+	h.doomedJob = ""
+	return true
+}
+
 // change begins a job that has to write to the disk.
 func (j *job) change() {
-	if h := j.host; j.w.mishap(60) && j.Job != (ha.Bootstrap{}) || h.doomedJob != "" && fmt.Sprintf("%T", j.Job) == "ha."+h.doomedJob {
-		h.doomedJob = ""
+	if j.w.mishap(60) && j.Job != (ha.Bootstrap{}) || j.doomed() {
 		j.end(errBadLuck)
 		return
 	}

@@ -171,6 +171,8 @@ func (s *Scenario) makeHosts(args []string) error {
 			h.tags.SyncPriority = 0
 		case ":hooked":
 			h.hooked = true
+		case ":watched":
+			h.watched = true
 		case ":pooled":
 			h.pooled = true
 		case ":preferred":

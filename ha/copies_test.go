@@ -1,21 +1,19 @@
-package agent
+package ha
 
 import (
 	"testing"
+	"time"
 
-	"github.com/pgbaton/pgbaton/api"
-	"github.com/pgbaton/pgbaton/dcs"
-	"github.com/pgbaton/pgbaton/ha"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
 // streamingStandby is b, which follows a on a timeline that began at 500.
-func streamingStandby(published wal.LSN) *api.Snapshot {
-	return &api.Snapshot{
-		Member: cluster.Member{Name: "b", Timeline: 2, ReplicationState: "streaming"},
-		Status: ha.Status{
+func streamingStandby(published wal.LSN) Standing {
+	return Standing{
+		Member: &cluster.Member{Name: "b", Timeline: 2, ReplicationState: "streaming"},
+		Status: &Status{
 			Role: cluster.RoleReplica, State: cluster.StateRunning, Postgres: pgstate.Observation{State: pgstate.Standby},
 			History: wal.History{{Timeline: 1}, {Timeline: 2, Begin: 500}},
 		},
@@ -23,21 +21,21 @@ func streamingStandby(published wal.LSN) *api.Snapshot {
 			Leader: "a", Record: &cluster.Record{Quorum: cluster.Quorum{Voters: []cluster.Voter{{Name: "b"}, {Name: "c"}}, Acks: 1}},
 			Members: []cluster.Member{{Name: "a", Timeline: 2, State: cluster.StateRunning}, {Name: "c", State: cluster.StateRunning}},
 		},
-		Stored: &dcs.Snapshot{Slots: map[string]wal.LSN{"cdc": published}},
+		Published: map[string]wal.LSN{"cdc": published},
 	}
 }
 
 func TestFormerLeadersPositionsPastTheForkAreNotFollowed(t *testing.T) {
-	if !new(statusWatch).isCurrent(streamingStandby(500)) {
+	if !new(StatusWatch).IsCurrent(streamingStandby(500)) {
 		t.Error("a position before the fork is distrusted")
 	}
-	var watch statusWatch
+	var watch StatusWatch
 	for range 2 {
-		if watch.isCurrent(streamingStandby(600)) {
+		if watch.IsCurrent(streamingStandby(600)) {
 			t.Error("an inherited position past the fork is trusted")
 		}
 	}
-	if !watch.isCurrent(streamingStandby(550)) {
+	if !watch.IsCurrent(streamingStandby(550)) {
 		t.Error("the new leader's position is distrusted")
 	}
 }
@@ -69,8 +67,21 @@ func TestWhenAStandbyMayRestartForSlots(t *testing.T) {
 	} {
 		s := streamingStandby(500)
 		c.change(s.View)
-		if err := mayRestartForSlots(s); (err == nil) != c.may {
+		if may, err := s.MayRestartForSlots("demo"); may != c.may {
 			t.Errorf("%s: %v", name, err)
 		}
+	}
+}
+
+func TestRestartsForOneSlotAreSpacedOutFromTheThird(t *testing.T) {
+	now, tally := time.Unix(1e9, 0), RestartTally{}
+	for _, wait := range []time.Duration{0, 0, recopyWait, 2 * recopyWait, 4 * recopyWait} {
+		if now = now.Add(wait); !tally.Due(now) || wait > 0 && tally.Due(now.Add(-time.Second)) {
+			t.Fatalf("restart %d is not due after exactly %v", tally.count+1, wait)
+		}
+		tally = tally.Add(now)
+	}
+	if now = now.Add(recopyMemory + time.Second); !tally.Add(now).Due(now) {
+		t.Error("old restarts are not forgotten")
 	}
 }

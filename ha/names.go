@@ -1,36 +1,18 @@
-package agent
+package ha
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
-func (a *agent) checkNameIsFree(view *cluster.View) error {
-	other, exists := view.Member(a.Local().Name)
-	if !exists || other.APIURL == a.Local().REST.URL {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(a.ctx, time.Second)
-	defer cancel()
-	status, err := a.client(other.APIURL).Status(ctx)
-	// The address may since have gone to another member. Patroni 3.0 does not tell its name.
-	if err == nil && cmp.Or(status.Patroni.Name, other.Name) == other.Name && status.Patroni.Scope == a.Local().Scope {
-		return fmt.Errorf("another agent is running as %q, at %s; nothing was changed: give this node a name of its own",
-			a.Local().Name, other.APIURL)
-	}
-	return nil
-}
-
-// checkNameIsDistinct fails for the newer of two members that PostgreSQL cannot
+// CheckNameIsDistinct fails for the newer of two members that PostgreSQL cannot
 // tell apart. They would share a slot, and if their names differ only in case,
 // the acknowledgements of one would count as the other's.
-func checkNameIsDistinct(self cluster.Address, view *cluster.View) error {
+func CheckNameIsDistinct(self cluster.Address, view *cluster.View) error {
 	var known []cluster.Address
 	if view.Record != nil {
 		known = slices.Clone(view.Record.Members)
@@ -60,7 +42,7 @@ func seniority(view *cluster.View, name string) int {
 		return 4
 	case record != nil && record.Quorum.Lists(name):
 		return 3
-	case record != nil && slices.ContainsFunc(record.Members, func(a cluster.Address) bool { return a.Name == name }):
+	case record != nil && names(record.Members, name):
 		return 2
 	case live:
 		return 1

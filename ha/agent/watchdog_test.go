@@ -59,3 +59,18 @@ func TestAJobWaitsForARequiredWatchdogUntilTheRulesKnowThatItHangs(t *testing.T)
 		}
 	}
 }
+
+func TestTheWatchdogHearsOfEveryChangeAtOnce(t *testing.T) {
+	last := watchdogTurn{Turn: watchdog.Turn{At: 1, Need: watchdog.Feed}}
+	for next, skipped := range map[watchdog.Turn]bool{
+		{At: 2, Need: watchdog.Feed}:                                          true,
+		{At: 2, Need: watchdog.Rest}:                                          false,
+		{At: 2, Need: watchdog.Feed, TTL: time.Minute}:                        false,
+		{At: 2, Need: watchdog.Feed, Config: config.Watchdog{Required: true}}: false,
+		{At: last.At.Add(watchdogInterval), Need: watchdog.Feed}:              false,
+	} {
+		if last.standsFor(next) != skipped {
+			t.Errorf("%+v: skipped is not %t", next, skipped)
+		}
+	}
+}
