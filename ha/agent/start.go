@@ -137,7 +137,7 @@ func (a *agent) loadFallbackConfig() error {
 	case a.Local().Bootstrap != nil:
 		text = a.Local().Bootstrap.DCS
 	default:
-		text = fmt.Appendf(nil, `{"synchronous_mode":%q}`, cluster.DefaultSettings().Mode)
+		text = dcs.DefaultConfig()
 	}
 	if a.dynamic, err = config.ParseDynamic(text); err != nil {
 		return fmt.Errorf("%s: %w; delete the file, and it is fetched from etcd again", a.configFile, err)
