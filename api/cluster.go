@@ -93,7 +93,7 @@ func (l *ByteLag) UnmarshalJSON(data []byte) error {
 func DescribeCluster(scope string, view *cluster.View) Cluster {
 	doc := Cluster{Members: []Member{}, Scope: scope, Paused: view.Settings.Paused}
 	if h := view.Handover; !h.At.IsZero() {
-		doc.ScheduledSwitchover = &ScheduledSwitchover{At: h.At.Format(scheduleFormat), From: h.Leader, To: h.Candidate}
+		doc.ScheduledSwitchover = &ScheduledSwitchover{At: h.At.Format(ScheduleFormat), From: h.Leader, To: h.Candidate}
 	}
 	for _, m := range view.Members {
 		member := Member{

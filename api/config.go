@@ -12,6 +12,7 @@ import (
 	jsonpatch "github.com/evanphx/json-patch/v5"
 
 	"github.com/pgbaton/pgbaton/dcs"
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/config"
 )
 
@@ -88,7 +89,7 @@ func (s *server) changeConfig(w http.ResponseWriter, r *http.Request, etcdFailed
 				return reply{}, failure(etcdFailed, "The configuration may not have been stored: %v", err)
 			}
 		}
-		if condition != "" && expected <= revision || !pause(r.Context(), lookInterval) {
+		if condition != "" && expected <= revision || !clock.Sleep(r.Context(), lookInterval) {
 			break
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/pgbaton/pgbaton/ha"
@@ -95,23 +94,4 @@ func (h *handover) leaderAnswers() bool {
 	// Patroni passes /leader with PostgreSQL down, and then has nothing to hand over.
 	status, err := get[Status](ctx, h.clientFor(h.view.Leader), "/leader")
 	return err == nil && status.Patroni.Name != h.self && (status.Agent != nil || status.State == cluster.StateRunning)
-}
-
-// riskOfLoss says why a candidate may lack commits of a leader that is gone. In a
-// synchronous mode a pgbaton candidate finds that out by itself, from the other standbys.
-func riskOfLoss(view *cluster.View, candidate string) string {
-	record, patroni := view.Record, view.RunsPatroni(candidate)
-	mode := view.Settings.Mode
-	if record != nil {
-		mode = record.Mode
-	}
-	switch {
-	case view.Settings.Remote.On:
-	case record != nil && (record.Leader.Name == candidate || !patroni && record.Release.AwaitsEnd()):
-	case mode == cluster.SyncOff:
-		return "replication is asynchronous, and no leader answers"
-	case patroni && (view.Patroni.Quorum > 0 || !slices.Contains(view.Patroni.Standbys, candidate)):
-		return "no leader answers, and not every commit has waited for " + candidate
-	}
-	return ""
 }

@@ -7,9 +7,9 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 )
 
@@ -132,7 +132,7 @@ func (h *handover) throughEtcd() (reply, error) {
 		case view.Leader == h.view.Leader && view.Handover.Revision == 0:
 			return h.report(ha.Answer{Err: errors.New("the request was dropped, and the leader has not changed; see the members' logs")})
 		}
-		if !pause(h.ctx, lookInterval) {
+		if !clock.Sleep(h.ctx, lookInterval) {
 			return h.report(ha.Answer{Err: errors.New("status unknown: no new leader has been seen; see `pgbatonctl list`")})
 		}
 	}
@@ -141,14 +141,4 @@ func (h *handover) throughEtcd() (reply, error) {
 func inService(m *cluster.Member) bool {
 	return m.State == cluster.StateRunning &&
 		slices.Contains([]cluster.Role{cluster.RolePrimary, cluster.RoleMaster, cluster.RoleStandbyLeader}, m.Role)
-}
-
-// pause returns false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -65,7 +65,7 @@ func portOf(address string) string {
 }
 
 func (r *restServer) bind(address string) error {
-	listener, err := net.Listen("tcp", address)
+	listener, err := api.Listen(address)
 	if err != nil {
 		return err
 	}
