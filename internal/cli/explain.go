@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"strings"
 
@@ -11,24 +10,10 @@ import (
 )
 
 func (a *app) explainCommand() *cobra.Command {
-	var f *format
-	var watch *interval
-	command := &cobra.Command{
-		Use:   "explain [CLUSTER]",
-		Short: "Say whether a failover would work now, and what each member is doing",
-		Args:  cobra.MaximumNArgs(1),
-		RunE: a.onCluster(func(ctx context.Context, s *session, _ []string) error {
-			return s.repeat(ctx, *watch, func() error { return s.explain(ctx, *f) })
-		}),
-	}
-	f, watch = addFormatFlag(command, "f", "pretty"), addWatchFlags(command)
-	return command
+	return a.reportCommand("explain", "Say whether a failover would work now, and what each member is doing", (*session).explain)
 }
 
-func (s *session) explain(ctx context.Context, f format) error {
-	if err := s.refresh(ctx); err != nil {
-		return err
-	}
+func (s *session) explain(f format) error {
 	e := api.Explain(s.View)
 	switch {
 	case len(e.Members) == 0:

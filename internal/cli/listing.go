@@ -91,7 +91,7 @@ func footers(view *cluster.View, members []api.Member) []string {
 		lines = append(lines, "Maintenance mode: on")
 	}
 	if handover := view.Handover; !handover.At.IsZero() {
-		lines = append(lines, "Switchover scheduled at: "+handover.At.Format(isoTime))
+		lines = append(lines, "Switchover scheduled at: "+handover.At.Format(api.ScheduleFormat))
 		for _, line := range [][2]string{{"from", handover.Leader}, {"to", handover.Candidate}} {
 			if line[1] != "" {
 				lines = append(lines, fmt.Sprintf("%23s: %s", line[0], line[1]))

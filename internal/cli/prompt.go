@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
@@ -88,4 +89,22 @@ func terminalOf(stream any) (fd int, isTerminal bool) {
 		return 0, false
 	}
 	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
+}
+
+// readFile reads standard input for "-".
+func (a *app) readFile(path string, limit int) ([]byte, error) {
+	var source io.Reader = a.answers
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+		source = file
+	}
+	text, err := io.ReadAll(io.LimitReader(source, int64(limit)+1))
+	if len(text) > limit {
+		err = errors.Join(err, fmt.Errorf("%s is larger than the limit of %d MiB; check that it is the right file", path, limit/mebibyte))
+	}
+	return text, err
 }

@@ -4,71 +4,15 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
 	"net/url"
-	"os"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/spf13/cobra"
-
-	"github.com/pgbaton/pgbaton/internal/cluster"
 )
 
 const maxSQLBytes = 64 << 20
-
-// A serverChoice picks one member's PostgreSQL: by default the leader's.
-type serverChoice struct {
-	role   role
-	member string
-}
-
-func (c *serverChoice) addFlags(command *cobra.Command) {
-	addRoleFlag(command, &c.role)
-	command.Flags().StringVarP(&c.member, "member", "m", "", "use this member")
-	command.MarkFlagsMutuallyExclusive("role", "member")
-}
-
-// find prefers a member that runs, and of those the leader.
-func (c serverChoice) find(s *session) (*url.URL, error) {
-	var named []string
-	if c.member != "" {
-		c.role, named = "any", []string{c.member}
-	}
-	members, err := s.choose(cmp.Or(c.role, "leader"), named)
-	if err != nil {
-		return nil, err
-	}
-	members = leaderFirst(s.View, members)
-	member := members[max(0, slices.IndexFunc(members, func(m *cluster.Member) bool { return m.State == cluster.StateRunning }))]
-	address, err := url.Parse(member.ConnURL)
-	if err != nil || address.Host == "" {
-		return nil, fmt.Errorf("%s has published no usable address; check its postgresql.connect_address", member.Name)
-	}
-	return address, nil
-}
-
-func (a *app) dsnCommand() *cobra.Command {
-	var server serverChoice
-	command := &cobra.Command{
-		Use:   "dsn [CLUSTER]",
-		Short: "Print the host and port of a member; by default the leader",
-		Args:  cobra.MaximumNArgs(1),
-		RunE: a.onCluster(func(_ context.Context, s *session, _ []string) error {
-			address, err := server.find(s)
-			if err == nil {
-				s.say("host=%s port=%s", address.Hostname(), cmp.Or(address.Port(), "5432"))
-			}
-			return err
-		}),
-	}
-	server.addFlags(command)
-	return command
-}
 
 type query struct {
 	server                              serverChoice
@@ -197,22 +141,4 @@ func sqlCell(oid uint32, text []byte) any {
 		}
 	}
 	return string(text)
-}
-
-// readFile reads standard input for "-".
-func (a *app) readFile(path string, limit int) ([]byte, error) {
-	var source io.Reader = a.answers
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = file.Close() }()
-		source = file
-	}
-	text, err := io.ReadAll(io.LimitReader(source, int64(limit)+1))
-	if len(text) > limit {
-		err = errors.Join(err, fmt.Errorf("%s is larger than the limit of %d MiB; check that it is the right file", path, limit/mebibyte))
-	}
-	return text, err
 }

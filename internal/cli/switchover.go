@@ -100,7 +100,7 @@ func (s *session) askSwitchover(ctx context.Context, leader *cluster.Member, req
 func (s *session) switchOverThroughEtcd(ctx context.Context, request api.SwitchoverRequest) (_ string, err error) {
 	order := cluster.Handover{Leader: request.Leader, Candidate: request.Candidate}
 	if request.ScheduledAt != "" {
-		if order.At, err = time.Parse(isoTime, request.ScheduledAt); err != nil {
+		if order.At, err = time.Parse(api.ScheduleFormat, request.ScheduledAt); err != nil {
 			return "", err
 		}
 	}

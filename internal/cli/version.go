@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -31,12 +32,18 @@ func memberVersions(ctx context.Context, s *session, named []string) error {
 		return err
 	}
 	s.print("\n")
-	var failures []error
-	for _, member := range members {
-		if status, err := s.status(ctx, member.Name); err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", member.Name, err))
+	// All are asked at once, so that silent members cost one time-out between them.
+	statuses, failures := make([]*api.Status, len(members)), make([]error, len(members))
+	var asking sync.WaitGroup
+	for i, member := range members {
+		asking.Go(func() { statuses[i], failures[i] = s.status(ctx, member.Name) })
+	}
+	asking.Wait()
+	for i, member := range members {
+		if failures[i] != nil {
+			failures[i] = fmt.Errorf("%s: %w", member.Name, failures[i])
 		} else {
-			s.say("%s: %s", member.Name, describeVersions(status))
+			s.say("%s: %s", member.Name, describeVersions(statuses[i]))
 		}
 	}
 	return errors.Join(failures...)
