@@ -111,4 +111,4 @@ groups:
         for: 1d
         labels: {severity: info}
         annotations:
-          summary: "A parameter on {{ $labels.name }} waits for a restart; run pgbatonctl restart --rolling"
+          summary: "A parameter on {{ $labels.name }} waits for a restart; run pgbatonctl restart {{ $labels.scope }} --rolling --pending"
