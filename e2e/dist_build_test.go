@@ -83,6 +83,7 @@ func TestDist(t *testing.T) {
 	t.Run("UpgradeRestartsNoPostgreSQL", w.upgrade)
 	t.Run("DrillPassesOutsideTheCheckout", w.drill)
 	t.Run("ComposeFileMakesACluster", w.compose)
+	t.Run("ProductionPageMakesACluster", w.production)
 	t.Run("FilesAreSound", w.files)
 	t.Run("BuildIsReproducible", w.reproducible)
 }
