@@ -17,9 +17,6 @@ import (
 
 var errUpstream = errors.New("the setup names an upstream, and must not")
 
-const endSessions = `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-	WHERE backend_type = 'client backend' AND application_name <> '` + postgres.ApplicationName + `' AND pid <> pg_backend_pid()`
-
 // Promote applies a Setup to a drained standby and makes it a primary. A
 // promotion that failed or was cancelled may still happen.
 func Promote(ctx context.Context, server *postgres.Server, setup pgstate.Setup) (pgstate.Data, error) {
@@ -31,12 +28,6 @@ func Promote(ctx context.Context, server *postgres.Server, setup pgstate.Setup) 
 		return pgstate.Data{}, fmt.Errorf("prepare for promotion: %w", err)
 	}
 	err := server.Admin().Do(ctx, func(conn *pgx.Conn) error {
-		if setup.Closed {
-			// Closing turns away only new sessions, and one that is open could commit at once.
-			if _, err := conn.Exec(ctx, endSessions); err != nil {
-				return err
-			}
-		}
 		// Left to wait, pg_promote would poll only ten times a second.
 		if _, err := conn.Exec(ctx, `SELECT pg_promote(wait => false) WHERE pg_is_in_recovery()`); err != nil {
 			return err

@@ -108,7 +108,7 @@ type Setup struct {
 	Upstream Upstream
 	// StandbyList is synchronous_standby_names.
 	StandbyList string
-	// Closed turns away every new session but the agent's and the standbys'.
+	// Closed turns away every new session but the agent's and the standbys'. With a primary's Role it also ends those that are open.
 	Closed bool
 	// Awaited says that a new primary's first commit waits for this standby.
 	Awaited bool

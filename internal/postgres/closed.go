@@ -1,6 +1,10 @@
 package postgres
 
 import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
@@ -31,6 +35,17 @@ func closingSettings(setup pgstate.Setup) map[string]string {
 		settings[feedbackParameter] = noFeedback
 	}
 	return settings
+}
+
+// endOpenSessions completes the closing of a server that is, or is about to be, a primary:
+// a session that is already open could commit. A standby's can only read, and stay.
+func endOpenSessions(ctx context.Context, conn *pgx.Conn, setup pgstate.Setup) error {
+	if !setup.Closed || setup.Role != cluster.RolePrimary {
+		return nil
+	}
+	_, err := conn.Exec(ctx, `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+		WHERE backend_type = 'client backend' AND application_name <> '`+ApplicationName+`' AND pid <> pg_backend_pid()`)
+	return err
 }
 
 // Closed reports whether the Setup last applied turns clients away.

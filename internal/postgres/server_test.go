@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/pgtest"
 	"github.com/pgbaton/pgbaton/internal/postgres"
@@ -59,8 +60,14 @@ func TestConfigure(t *testing.T) {
 	if got := a.SQL(`SELECT count(*) FROM pg_stat_replication WHERE sync_priority > 0`); got != "0" {
 		t.Error("b still votes")
 	}
-	_, err = a.Client()
+	client, err := a.Client()
 	a.Must(err)
+	a.Must(a.Configure(a.Ctx, pgstate.Setup{Role: cluster.RoleReplica, Closed: true}))
+	a.Must(client.Ping(a.Ctx))
+	a.Must(a.Configure(a.Ctx, pgstate.Setup{Role: cluster.RolePrimary, Closed: true}))
+	if client.Ping(a.Ctx) == nil {
+		t.Error("a session outlived the closing of a primary")
+	}
 
 	b.Must(b.Stop(b.Ctx, time.Minute))
 	wantError(t, b.Start(b.Ctx, pgstate.Setup{}, true), "must be promoted")
