@@ -1,8 +1,10 @@
 package cluster
 
 import (
+	"encoding/json"
 	"hash/maphash"
 	"slices"
+	"strings"
 
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -35,6 +37,8 @@ type SlotStatus struct {
 	Plugin   string    `json:"plugin"`
 	TwoPhase bool      `json:"two_phase,omitempty"`
 	State    SlotState `json:"state"`
+	// Absent says that a lost slot is not on the primary at all, rather than invalidated there.
+	Absent bool `json:"absent,omitempty"`
 	// Problem is why it is not ready, with the remedy if it needs one.
 	Problem string `json:"problem,omitempty"`
 	// Warning says that the last failover may have cost its consumer changes,
@@ -45,6 +49,14 @@ type SlotStatus struct {
 	Confirmed   wal.LSN `json:"confirmed_flush_lsn,omitempty"`
 	Restart     wal.LSN `json:"restart_lsn,omitempty"`
 	CatalogXmin uint32  `json:"catalog_xmin,omitempty"`
+}
+
+// UnmarshalJSON also reads the reports of releases that told of an absent slot only in words.
+func (s *SlotStatus) UnmarshalJSON(data []byte) error {
+	type fields SlotStatus
+	err := json.Unmarshal(data, (*fields)(s))
+	s.Absent = s.Absent || s.State == SlotLost && strings.HasPrefix(s.Problem, "this primary never had a copy of it")
+	return err
 }
 
 // Retained returns how much WAL the slot keeps on a member whose WAL ends at end.

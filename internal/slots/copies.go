@@ -116,7 +116,7 @@ func (n node) sparesOrphan(originals *cluster.SlotReport) (spares bool) {
 		if s.synced && n.harmOf(s) != "" {
 			return false
 		}
-		spares = spares || s.synced && s.position() != 0 && originals.Find(name).Problem == originalGone
+		spares = spares || s.synced && s.position() != 0 && originals.Find(name).Absent
 	}
 	return spares
 }

@@ -1,6 +1,7 @@
 package slots
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -173,10 +174,29 @@ func TestPlanCopies(t *testing.T) {
 }
 
 func TestSynchronisationWaitsForTheLastCopyOfALostSlot(t *testing.T) {
-	lost := &cluster.SlotReport{Slots: []cluster.SlotStatus{{Name: "x", State: cluster.SlotLost, Problem: originalGone}}}
+	reportOf := func(primarys map[string]slot) *cluster.SlotReport {
+		return &cluster.SlotReport{Slots: planOriginals(node{slots: primarys}, Situation{}, register{"x": {Kind: logical}}).statuses}
+	}
+	lost, invalidated := reportOf(nil), reportOf(map[string]slot{"x": {kind: logical, lost: true}})
 	n := node{end: 1000, redo: 900, segmentSize: 100, free: 500, slots: map[string]slot{"x": {kind: logical, synced: true, restart: 700, confirmed: 750}}}
 	if !n.sparesOrphan(lost) || n.sparesOrphan(&cluster.SlotReport{}) {
 		t.Error("it waits for a dropped slot, or not for a lost one")
+	}
+	if invalidated.Find("x").State != cluster.SlotLost || n.sparesOrphan(invalidated) {
+		t.Errorf("it waits for %+v", invalidated)
+	}
+	const releasedWords = "this primary never had a copy of it, and a new slot would skip changes; switch over to a member that has it, " +
+		"or resynchronise its consumer with a new slot, or list it in ignore_slots"
+	if lost.Find("x").Problem != releasedWords {
+		t.Error("a standby of the earlier release would drop its copy")
+	}
+	for stored, want := range map[string]bool{
+		`"absent": true`: true, `"problem": "` + releasedWords + `"`: true, `"problem": "` + originalLost + `"`: false,
+	} {
+		var report cluster.SlotReport
+		if err := json.Unmarshal([]byte(`{"slots": [{"name": "x", "state": "lost", `+stored+`}]}`), &report); err != nil || n.sparesOrphan(&report) != want {
+			t.Errorf("%s was read as %+v: %v", stored, report, err)
+		}
 	}
 	if n.free = 100; n.sparesOrphan(lost) {
 		t.Error("it waits while the disk fills")

@@ -12,6 +12,7 @@ import (
 
 // What is reported of a primary's logical slot.
 const (
+	// Standbys of releases without SlotStatus.Absent know originalGone by its exact words.
 	originalGone = "this primary never had a copy of it, and a new slot would skip changes; switch over to a member that has it, " +
 		"or resynchronise its consumer with a new slot, or list it in ignore_slots"
 	originalLost  = "PostgreSQL has invalidated it, and a new slot would skip changes; drop it, and resynchronise its consumer"
@@ -58,7 +59,7 @@ func planOriginals(n node, c Situation, known register) (p logicalPlan) {
 		status := r.status(name, s, "")
 		switch {
 		case !exists:
-			status.State, status.Problem = cluster.SlotLost, originalGone
+			status.State, status.Absent, status.Problem = cluster.SlotLost, true, originalGone
 		case s.lost:
 			status.State, status.Problem = cluster.SlotLost, originalLost
 		case !c.Holds:
