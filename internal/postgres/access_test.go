@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -53,4 +54,29 @@ func TestNewClusterTrustsNobody(t *testing.T) {
 	a.Config.Superuser = config.Role{Username: "admin"}
 	a.SetConfig(a.Config)
 	wantError(t, a.Bootstrap(a.Ctx, bootstrap), "superuser.password")
+}
+
+func TestARefusalByAnotherDatabaseLeavesTheRulesAlone(t *testing.T) {
+	t.Parallel()
+	a := postgrestest.Primary(t)
+	a.Config.HBA = []string{"host postgres all 127.0.0.1/32 md5", "host replication all 127.0.0.1/32 md5"}
+	reconfigure(a, pgstate.Setup{})
+	_, err := a.ConnectTo(a.Ctx, "template1")
+	wantError(t, err, "no pg_hba.conf entry")
+	if got := a.SQL(`SELECT count(*) FROM pg_hba_file_rules`); got != "2" {
+		t.Errorf("there are now %s rules", got)
+	}
+}
+
+func TestNoTimeoutOfTheUsersEndsTheAgentsWork(t *testing.T) {
+	t.Parallel()
+	a := postgrestest.Primary(t)
+	for name := range strings.FieldsSeq(a.SQL(`SELECT string_agg(name, ' ') FROM pg_settings WHERE name ~ '^(statement|transaction)_timeout$'`)) {
+		a.SQL(`ALTER DATABASE template1 SET ` + name + ` = '10ms'`)
+	}
+	conn, err := a.ConnectTo(a.Ctx, "template1")
+	a.Must(err)
+	defer postgres.Disconnect(conn)
+	_, err = conn.Exec(a.Ctx, `SELECT pg_sleep(0.1)`)
+	a.Must(err)
 }

@@ -88,13 +88,6 @@ func (s *Server) stopPrivately(ctx context.Context, exited <-chan struct{}) erro
 	return errors.New("the new cluster's PostgreSQL did not shut down cleanly; its output is in the agent's log")
 }
 
-// quietSession keeps passwords out of the server's log and statistics, whatever a backup has set.
-var quietSession = map[string]string{
-	"log_min_error_statement": "panic", "log_min_duration_statement": "-1", "log_min_duration_sample": "-1",
-	"log_transaction_sample_rate": "0", "log_error_verbosity": "terse", "pg_stat_statements.track_utility": "off",
-	"pgaudit.log": "none", "default_transaction_read_only": "off",
-}
-
 const noSuchDatabase = "3D000"
 
 // enterPrivately connects to the configured database, which it creates if need be.
@@ -105,7 +98,7 @@ func enterPrivately(ctx context.Context, c *config.PostgreSQL, socketDir string)
 		if err != nil {
 			return nil, err
 		}
-		maps.Copy(target.RuntimeParams, quietSession)
+		maps.Copy(target.RuntimeParams, unlogged)
 		return pgx.ConnectConfig(ctx, target)
 	}
 	conn, err := enter(c.Database)

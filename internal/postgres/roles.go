@@ -56,11 +56,7 @@ func (s *Server) createMissingRoles(ctx context.Context, c *config.PostgreSQL) e
 	if err != nil || len(statements) == 0 {
 		return err
 	}
-	r, err := s.running(ctx)
-	if err != nil {
-		return err
-	}
-	conn, err := s.connect(ctx, r, unlogged)
+	conn, err := s.connectWith(ctx, unlogged)
 	if err != nil {
 		return err
 	}

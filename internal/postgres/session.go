@@ -128,21 +128,13 @@ func Disconnect(conn *pgx.Conn) {
 
 // Connect opens a new superuser connection, which the caller closes.
 func (s *Server) Connect(ctx context.Context) (*pgx.Conn, error) {
-	r, err := s.running(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return s.connect(ctx, r, nil)
+	return s.connectWith(ctx, nil)
 }
 
 // ConnectTo is Connect for another database. It overrides what the owner may have
 // set there, and fires no ordinary event trigger, whose function may be the owner's.
 func (s *Server) ConnectTo(ctx context.Context, database string) (*pgx.Conn, error) {
-	r, err := s.running(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return s.connect(ctx, r, map[string]string{
+	return s.connectWith(ctx, map[string]string{
 		"database": database, "default_transaction_read_only": "off", "role": "none", "session_replication_role": "replica",
 		"client_encoding": "SQL_ASCII", // which converts nothing
 	})
@@ -151,11 +143,15 @@ func (s *Server) ConnectTo(ctx context.Context, database string) (*pgx.Conn, err
 // ConnectReplication is Connect for a connection that also takes replication
 // commands. It needs a free WAL sender, and knows only the simple protocol.
 func (s *Server) ConnectReplication(ctx context.Context) (*pgx.Conn, error) {
+	return s.connectWith(ctx, map[string]string{"replication": "database"})
+}
+
+func (s *Server) connectWith(ctx context.Context, parameters map[string]string) (*pgx.Conn, error) {
 	r, err := s.running(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return s.connect(ctx, r, map[string]string{"replication": "database"})
+	return s.connect(ctx, r, parameters)
 }
 
 const (
@@ -172,13 +168,16 @@ func (s *Server) connect(ctx context.Context, r *run, extra map[string]string) (
 		return nil, errStopping
 	}
 	c := s.config.Load()
+	database := cmp.Or(extra["database"], c.Database)
 	dial := func(switched bool) (*pgx.Conn, error) {
 		target, err := connConfig(c, info, localHost(c, info, c.UseUnixSocket != switched))
 		if err != nil {
 			return nil, err
 		}
 		maps.Copy(target.RuntimeParams, extra)
-		target.Database = cmp.Or(extra["database"], target.Database)
+		if target.Database = database; s.dir.Major() >= 17 {
+			target.RuntimeParams["transaction_timeout"] = "0"
+		}
 		return pgx.ConnectConfig(ctx, target)
 	}
 	switched := s.switchedRoute.Load()
@@ -191,7 +190,8 @@ func (s *Server) connect(ctx context.Context, r *run, extra map[string]string) (
 			return conn != nil
 		}
 		bySocket := info.socketDir != ""
-		if admits(!switched) || s.admitSelf(c, r, bySocket) == nil && admits(c.UseUnixSocket != bySocket) {
+		// The agent's own rule is for its own database, and would not help in another.
+		if admits(!switched) || database == c.Database && s.admitSelf(c, r, bySocket) == nil && admits(c.UseUnixSocket != bySocket) {
 			return conn, nil
 		}
 	}
