@@ -118,7 +118,8 @@ func (k *Keeper) take(conn *pgx.Conn, s step) error {
 	if s.action == secure {
 		return makeWait(k.life, conn, s.subscription.OID)
 	}
-	return holdWorkers(k.life, conn, s.subscription.OID, s.action == stopAndHold)
+	// A hold can last for hours, over which an earlier failure must not be reported.
+	return holdWorkers(k.life, conn, s.subscription.OID, s.action == stopAndHold, func() { k.remember(s, nil) })
 }
 
 func (k *Keeper) note(s step, err error) {
@@ -134,10 +135,14 @@ func (k *Keeper) note(s step, err error) {
 		// Most likely by an earlier agent's hold, which nobody should be told to end.
 	case err != nil:
 		k.server.WarnSparingly("cannot hold back a subscription's new workers while the standbys lag", append(names, "error", err)...)
-	case s.action == secure:
+	case !s.subscription.waitsForFlush():
 		k.server.Log().Info("set synchronous_commit = on for a subscription, so that a failover loses none of its rows",
 			append(names, "was", s.subscription.Commit)...)
 	}
+	k.remember(s, err)
+}
+
+func (k *Keeper) remember(s step, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if delete(k.failures, s.subscription.OID); err != nil {

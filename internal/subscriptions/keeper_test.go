@@ -137,7 +137,7 @@ func TestAHoldWaitsForAsMuchAsTheWorkers(t *testing.T) {
 	await(t, standby, `SELECT pg_get_wal_replay_pause_state()`, "paused")
 
 	ended := make(chan error, 1)
-	go func() { ended <- holdWorkers(s.Ctx, conn, oid, false) }()
+	go func() { ended <- holdWorkers(s.Ctx, conn, oid, false, func() {}) }()
 	await(t, s.Node, holds, "1")
 	await(t, s.Node, `SELECT flush_lsn = pg_current_wal_flush_lsn() AND (`+holds+`) = 1 FROM pg_stat_replication`, "t")
 	standby.SQL(`SELECT pg_wal_replay_resume()`)
@@ -222,8 +222,21 @@ func TestNoWorkerConfirmsWhatTheStandbysLack(t *testing.T) {
 		release(confirmed)
 	}
 
-	// The server is restarted while a worker waits. The new one hears from the publisher before the Keeper looks.
+	// A hold that fails is reported, but only until one is in place.
+	s.in("postgres", `CREATE FUNCTION public.veto() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''vetoed''; END'`,
+		`CREATE EVENT TRIGGER veto ON ddl_command_start WHEN TAG IN ('ALTER SUBSCRIPTION') EXECUTE FUNCTION public.veto()`,
+		`ALTER EVENT TRIGGER veto ENABLE ALWAYS`)
 	confirmed := stall(1)
+	s.tendUntil("the failure", func() bool { return strings.Contains(s.risks["s"], "vetoed") })
+	s.SQL(`DROP EVENT TRIGGER veto`)
+	s.tendUntil("a hold", func() bool { return s.SQL(holds) == "1" })
+	if s.tendUntil("one more look", func() bool { return true }); s.risks["s"] != "" {
+		t.Errorf("while it is held: %s", s.risks["s"])
+	}
+	release(confirmed)
+
+	// The server is restarted while a worker waits. The new one hears from the publisher before the Keeper looks.
+	confirmed = stall(1)
 	cutOff.Closed = true
 	restart(s.Node, cutOff)
 	await(t, s.Node, `SELECT count(latest_end_lsn) FROM pg_stat_subscription`, "1")

@@ -46,10 +46,11 @@ func makeWait(ctx context.Context, conn *pgx.Conn, oid uint32) error {
 }
 
 // holdWorkers returns when the standbys have everything that was committed before it.
+// It calls held as that wait begins.
 //
 // A worker starts by locking its subscription. ALTER SUBSCRIPTION takes that lock
 // exclusively, and a synchronous commit keeps its locks while it waits.
-func holdWorkers(ctx context.Context, conn *pgx.Conn, oid uint32, stop bool) error {
+func holdWorkers(ctx context.Context, conn *pgx.Conn, oid uint32, stop bool, held func()) error {
 	// A cancelled commit would stop waiting. This one outlasts even the agent.
 	ctx = context.WithoutCancel(ctx)
 	return pgx.BeginTxFunc(ctx, conn, impatient, func(tx pgx.Tx) error {
@@ -63,7 +64,9 @@ func holdWorkers(ctx context.Context, conn *pgx.Conn, oid uint32, stop bool) err
 			}
 		}
 		// A hold that waited for less than the worker does would be taken again at every look.
-		_, err = tx.Exec(ctx, `SELECT set_config('synchronous_commit', $1, true)`, level)
+		if _, err = tx.Exec(ctx, `SELECT set_config('synchronous_commit', $1, true)`, level); err == nil {
+			held()
+		}
 		return err
 	})
 }
