@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pgbaton/pgbaton/internal/config"
+	"github.com/pgbaton/pgbaton/internal/datadir"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 )
 
@@ -92,8 +93,7 @@ func (r *Report) dataDir(dir string, major int) {
 	if !r.writable(key, dir) {
 		return
 	}
-	entries, _ := os.ReadDir(dir) // one that is missing is as good as empty
-	if !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != "lost+found" }) {
+	if entries, _ := datadir.Entries(dir); len(entries) == 0 {
 		return
 	}
 	content, err := os.ReadFile(filepath.Join(dir, "PG_VERSION"))

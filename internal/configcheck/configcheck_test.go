@@ -56,3 +56,16 @@ func TestHost(t *testing.T) {
 		}
 	}
 }
+
+func TestADirectoryIsEmptyIfTheAgentTakesItToBe(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{"lost+found", ".snapshot", "pgsql_tmp.pgbaton", "photos"} {
+		if err := os.Mkdir(filepath.Join(dir, name), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		var r Report
+		if r.dataDir(dir, 18); (len(r.Problems) > 0) != (name == "photos") {
+			t.Errorf("with %s: %q", name, r.Problems)
+		}
+	}
+}

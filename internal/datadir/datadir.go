@@ -186,7 +186,7 @@ func (d *Dir) takeLock() (err error) {
 }
 
 func (d *Dir) checkContent() error {
-	names, err := dataEntries(d.path)
+	names, err := Entries(d.path)
 	if err != nil || len(names) == 0 || d.broken() {
 		return err
 	}
@@ -209,8 +209,8 @@ func (d *Dir) checkVersion() error {
 	return nil
 }
 
-// dataEntries lists what in a directory is PostgreSQL's.
-func dataEntries(dir string) ([]string, error) {
+// Entries lists what in a directory is PostgreSQL's.
+func Entries(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
 	names := make([]string, len(entries))
 	for i, entry := range entries {

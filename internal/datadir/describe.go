@@ -41,7 +41,7 @@ func (d *Dir) Describe(ctx context.Context) (pgstate.Data, error) {
 	defer d.describing.Unlock()
 
 	data := pgstate.Data{HasOld: d.hasOld()}
-	names, err := dataEntries(d.path)
+	names, err := Entries(d.path)
 	if err != nil {
 		return pgstate.Data{}, err
 	}

@@ -32,7 +32,7 @@ type Links map[string]string
 
 // Links returns the present tablespaces and separate WAL directory.
 func (d *Dir) Links() (Links, error) {
-	spaces, err := dataEntries(d.inData("pg_tblspc"))
+	spaces, err := Entries(d.inData("pg_tblspc"))
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (d *Dir) Create(ctx context.Context, build func(emptyDir string) error) err
 }
 
 func (d *Dir) requireEmpty() error {
-	names, err := dataEntries(d.path)
+	names, err := Entries(d.path)
 	if len(names) > 0 {
 		return fmt.Errorf("cannot create a cluster in %s: it is not empty", d.path)
 	}
@@ -240,7 +240,7 @@ func (d *Dir) stageLinks(links Links) (Links, error) {
 			return nil, fmt.Errorf("cannot create the directory for %s: %w", name, err)
 		}
 		resolved, resolveErr := filepath.EvalSymlinks(dir)
-		names, listErr := dataEntries(dir)
+		names, listErr := Entries(dir)
 		if err := errors.Join(resolveErr, listErr); err != nil {
 			return nil, err
 		}
@@ -293,7 +293,7 @@ func (d *Dir) resume() error {
 	if err != nil {
 		return fmt.Errorf("cannot finish moving the data of %s: %w", d.path, err)
 	}
-	if names, err := dataEntries(d.path); err == nil && len(names) == 0 {
+	if names, err := Entries(d.path); err == nil && len(names) == 0 {
 		// The marker must not condemn whatever comes next.
 		if err := removeDurably(d.inData(brokenName)); err != nil {
 			return err

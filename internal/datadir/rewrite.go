@@ -121,7 +121,7 @@ type move struct {
 
 // moveAll adds the data entries of from whose names have a prefix.
 func (p *plan) moveAll(from, to, prefix string) error {
-	names, err := dataEntries(from)
+	names, err := Entries(from)
 	for _, name := range names {
 		if strings.HasPrefix(name, prefix) {
 			p.Moves = append(p.Moves, move{filepath.Join(from, name), filepath.Join(to, name)})
