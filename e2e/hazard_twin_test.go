@@ -8,11 +8,12 @@ import (
 	"github.com/pgbaton/pgbaton/e2e/lab"
 )
 
-func TestAPromotionSkipsATimelineNumberThatTheArchiveHolds(t *testing.T) {
-	s := stage(t, lab.Options{SmallSegments: true})
+// stageForeignTimeline leaves a stranger's timeline 2 in the archive, and the standby late stopped.
+func stageForeignTimeline(t *testing.T) (s *story, primary, late *lab.Host) {
+	s = stage(t, lab.Options{SmallSegments: true})
 	s.useArchive()
-	primary := s.launch()
-	late := s.Others(primary)[0]
+	primary = s.launch()
+	late = s.Others(primary)[0]
 	// It stops before the fork, so the foreign branch fits its WAL.
 	s.must(late.Kill(lab.Agent, lab.Guard, lab.PostgreSQL))
 
@@ -25,7 +26,11 @@ func TestAPromotionSkipsATimelineNumberThatTheArchiveHolds(t *testing.T) {
 	s.awaitArchived(s.sql(s.Clients, "CREATE TABLE diverged ()", "SELECT pg_walfile_name(pg_switch_wal())"))
 	s.awaitArchived("00000002.history")
 	s.run(s.Clients, "pg_ctl", "stop", "-D", s.DataDir, "-m", "immediate")
+	return s, primary, late
+}
 
+func TestAPromotionSkipsATimelineNumberThatTheArchiveHolds(t *testing.T) {
+	s, primary, late := stageForeignTimeline(t)
 	returned := time.Now()
 	s.must(late.StartAgent())
 	s.whole()

@@ -176,23 +176,7 @@ func TestASecondAgentWithAMembersNameIsRefused(t *testing.T) {
 }
 
 func TestAReturningStandbyIgnoresAForeignTimelineInTheArchive(t *testing.T) {
-	s := stage(t, lab.Options{SmallSegments: true})
-	s.useArchive()
-	primary := s.launch()
-	late := s.Others(primary)[0]
-	// It stops before the fork, so the foreign branch fits its WAL.
-	s.must(late.Kill(lab.Agent, lab.Guard, lab.PostgreSQL))
-
-	// Somebody tries out a backup, and leaves archiving on.
-	s.run(s.Clients, "pg_basebackup", "-h", primary.IP, "-D", s.DataDir, "--checkpoint=fast", "--no-sync")
-	s.run(s.Clients, "touch", filepath.Join(s.DataDir, "standby.signal"))
-	s.run(s.Clients, "pg_ctl", "start", "-D", s.DataDir, "-l", filepath.Join(s.Home, "copy.log"),
-		"-o", "-c synchronous_standby_names= -c primary_conninfo= -c restore_command= -c archive_command='cp %p "+s.Shared+"/%f'")
-	s.run(s.Clients, "pg_ctl", "promote", "-D", s.DataDir)
-	s.awaitArchived(s.sql(s.Clients, "CREATE TABLE diverged ()", "SELECT pg_walfile_name(pg_switch_wal())"))
-	s.awaitArchived("00000002.history")
-	s.run(s.Clients, "pg_ctl", "stop", "-D", s.DataDir, "-m", "immediate")
-
+	s, _, late := stageForeignTimeline(t)
 	returned := time.Now()
 	s.must(late.StartAgent())
 	s.end()

@@ -2,21 +2,20 @@ package config
 
 import (
 	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
-	"math/big"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/youmark/pkcs8"
+
+	"github.com/pgbaton/pgbaton/internal/testcert"
 )
 
 func must[T any](value T, err error) T {
@@ -26,18 +25,17 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// certify returns a self-signed certificate, and its key in each form, encrypted with "open".
-func certify(serial int64) map[string]string {
-	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	template := &x509.Certificate{SerialNumber: big.NewInt(serial), DNSNames: []string{"member"}, NotAfter: time.Now().Add(time.Hour)}
+// certify returns a certificate for the loopback address, its authority, and its key in each form, encrypted with "open".
+func certify(t *testing.T) map[string]string {
+	authority := testcert.NewAuthority(t)
+	issued := authority.Issue(t, "127.0.0.1")
 	encode := func(kind string, der []byte) string {
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
-	der := must(x509.MarshalECPrivateKey(key))
+	der := must(x509.MarshalECPrivateKey(issued.PrivateKey.(*ecdsa.PrivateKey)))
 	files := map[string]string{
-		"cert":  encode("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))),
-		"plain": encode("EC PRIVATE KEY", der),
-		"pkcs8": encode("ENCRYPTED PRIVATE KEY", must(pkcs8.MarshalPrivateKey(key, []byte("open"), nil))),
+		"ca": string(authority.PEM), "cert": string(issued.PEM), "plain": encode("EC PRIVATE KEY", der),
+		"pkcs8": encode("ENCRYPTED PRIVATE KEY", must(pkcs8.MarshalPrivateKey(issued.PrivateKey, []byte("open"), nil))),
 		//nolint:staticcheck // such keys are in use
 		"traditional": string(pem.EncodeToMemory(must(x509.EncryptPEMBlock(rand.Reader, "EC PRIVATE KEY", der, []byte("open"), x509.PEMCipherAES256)))),
 	}
@@ -60,7 +58,7 @@ func handshake(t *testing.T, server, client *tls.Config) (tls.ConnectionState, e
 		served <- conn.(*tls.Conn).HandshakeContext(t.Context())
 	}()
 	client = client.Clone()
-	client.ServerName = "member"
+	client.ServerName = "127.0.0.1"
 	conn := tls.Client(must(net.Dial("tcp", listener.Addr().String())), client)
 	defer func() { _ = conn.Close() }()
 	err := errors.Join(conn.HandshakeContext(t.Context()), <-served)
@@ -68,10 +66,10 @@ func handshake(t *testing.T, server, client *tls.Config) (tls.ConnectionState, e
 }
 
 func TestKeysInEachForm(t *testing.T) {
-	dir := writeFiles(t, certify(1))
+	dir := writeFiles(t, certify(t))
 	for _, pair := range []string{"@cert\n  keyfile: @plain", "@cert\n  keyfile: @pkcs8", "@cert\n  keyfile: @traditional", "@both"} {
 		keys := "certfile: " + pair + "\n  keyfile_password: open"
-		l, err := loadTLS(t, dir, keys+"\n  cafile: @cert\n  verify_client: required\nctl:\n  "+keys)
+		l, err := loadTLS(t, dir, keys+"\n  cafile: @ca\n  verify_client: required\nctl:\n  "+keys)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -89,27 +87,28 @@ func TestKeysInEachForm(t *testing.T) {
 }
 
 func TestRenewalKeepsTheLastGoodPair(t *testing.T) {
-	dir, renewed := writeFiles(t, certify(1)), certify(2)
+	first, renewed := certify(t), certify(t)
+	dir := writeFiles(t, first)
 	l := must(loadTLS(t, dir, "certfile: @cert\n  keyfile: @plain\nctl: {insecure: true}"))
 	write := func(name string) error { return os.WriteFile(filepath.Join(dir, name), []byte(renewed[name]), 0o600) }
-	serves := func(step error, serial int64) {
+	serves := func(step error, files map[string]string) {
 		t.Helper()
 		state, err := handshake(t, l.REST.TLS, l.Ctl.TLS)
 		if err = errors.Join(step, err); err != nil {
 			t.Fatal(err)
 		}
-		same(t, state.PeerCertificates[0].SerialNumber.Int64(), serial)
+		same(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: state.PeerCertificates[0].Raw})), files["cert"])
 	}
-	serves(nil, 1)
-	serves(write("cert"), 1)
-	serves(os.Remove(filepath.Join(dir, "plain")), 1)
-	serves(write("plain"), 2)
+	serves(nil, first)
+	serves(write("cert"), first)
+	serves(os.Remove(filepath.Join(dir, "plain")), first)
+	serves(write("plain"), renewed)
 }
 
 func TestEtcdTLS(t *testing.T) {
-	dir := writeFiles(t, certify(1))
-	server := must(loadTLS(t, dir, "certfile: @cert\n  keyfile: @plain\n  cafile: @cert\n  verify_client: required"))
-	environ := []string{"PATRONI_ETCD3_HOST=member", "PATRONI_ETCD3_CACERT=" + dir + "/cert", "PATRONI_ETCD3_CERT=" + dir + "/cert", "PATRONI_ETCD3_KEY=" + dir + "/plain"}
+	dir := writeFiles(t, certify(t))
+	server := must(loadTLS(t, dir, "certfile: @cert\n  keyfile: @plain\n  cafile: @ca\n  verify_client: required"))
+	environ := []string{"PATRONI_ETCD3_HOST=member", "PATRONI_ETCD3_CACERT=" + dir + "/ca", "PATRONI_ETCD3_CERT=" + dir + "/cert", "PATRONI_ETCD3_KEY=" + dir + "/plain"}
 	if _, err := LoadClient("", environ); err == nil {
 		t.Error("certificates were taken for plain HTTP")
 	}
@@ -129,7 +128,7 @@ func TestCiphers(t *testing.T) {
 			t.Errorf("%s: %d suites, want %d; %v", list, len(got), want, r.err())
 		}
 	}
-	l := must(loadTLS(t, writeFiles(t, certify(1)), "certfile: @cert\n  keyfile: @plain\n  cafile: @cert\n  ciphers: AES256"))
+	l := must(loadTLS(t, writeFiles(t, certify(t)), "certfile: @cert\n  keyfile: @plain\n  cafile: @ca\n  ciphers: AES256"))
 	l.Ctl.TLS.MaxVersion = tls.VersionTLS12
 	same(t, must(handshake(t, l.REST.TLS, l.Ctl.TLS)).CipherSuite, tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384)
 }
