@@ -3,11 +3,11 @@ package promote
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/postgres"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -33,25 +33,14 @@ func callWitness(ctx context.Context, server *postgres.Server) (w witness, err e
 		} else if err != nil {
 			return false, err
 		}
-		detached, err := w.text(ctx, `SELECT current_setting('primary_conninfo') = '' AND current_setting('restore_command') = ''`, 0)
-		if detached != "t" {
+		row, err := pgbin.Row(ctx, w.conn, `SELECT current_setting('primary_conninfo') = '' AND current_setting('restore_command') = ''`, 1)
+		detached := err == nil && string(row[0]) == "t"
+		if !detached {
 			postgres.Disconnect(w.conn)
 		}
-		return detached == "t", err
+		return detached, err
 	})
 	return w, err
-}
-
-// text returns one column of a one-row result, by the simple protocol.
-func (w witness) text(ctx context.Context, query string, column int) (string, error) {
-	results, err := w.conn.PgConn().Exec(ctx, query).ReadAll()
-	if err != nil {
-		return "", err
-	}
-	if len(results) != 1 || len(results[0].Rows) != 1 || len(results[0].Rows[0]) <= column {
-		return "", fmt.Errorf("unexpected answer to %s", query)
-	}
-	return string(results[0].Rows[0][column]), nil
 }
 
 // replayTimeline returns the timeline of the last record replayed.
@@ -59,11 +48,11 @@ func (w witness) replayTimeline(ctx context.Context) (wal.Timeline, error) {
 	if !w.replication {
 		return w.timelineFromControl(ctx)
 	}
-	text, err := w.text(ctx, `IDENTIFY_SYSTEM`, 1)
+	system, err := pgbin.Row(ctx, w.conn, `IDENTIFY_SYSTEM`, 2)
 	if err != nil {
 		return 0, err
 	}
-	timeline, err := strconv.ParseUint(text, 10, 32)
+	timeline, err := strconv.ParseUint(string(system[1]), 10, 32)
 	return wal.Timeline(timeline), err
 }
 

@@ -2,7 +2,6 @@ package rewind
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -37,14 +36,14 @@ func (r *Repairer) ask(ctx context.Context, from pgstate.Upstream, queries func(
 // Identify asks another server for its history, as a standby would.
 func (r *Repairer) Identify(ctx context.Context, from pgstate.Upstream) (source Source, err error) {
 	err = connect(ctx, from, r.config().Replication, asStandby, func(ctx context.Context, conn *pgx.Conn) error {
-		system, err := replicationRow(ctx, conn, "IDENTIFY_SYSTEM", 3)
+		system, err := pgbin.Row(ctx, conn, "IDENTIFY_SYSTEM", 3)
 		if err != nil {
 			return err
 		}
 		file := make([][]byte, 2)
 		timeline, err := strconv.ParseUint(string(system[1]), 10, 32)
 		if err == nil && timeline > 1 {
-			file, err = replicationRow(ctx, conn, fmt.Sprint("TIMELINE_HISTORY ", timeline), 2)
+			file, err = pgbin.Row(ctx, conn, fmt.Sprint("TIMELINE_HISTORY ", timeline), 2)
 		}
 		if err == nil {
 			source.SystemID = string(system[0])
@@ -59,14 +58,6 @@ func (r *Repairer) Identify(ctx context.Context, from pgstate.Upstream) (source 
 }
 
 var asStandby = map[string]string{"replication": "true", "application_name": "pgbaton asking for the timeline"}
-
-func replicationRow(ctx context.Context, conn *pgx.Conn, command string, columns int) ([][]byte, error) {
-	result, err := conn.PgConn().Exec(ctx, command).ReadAll()
-	if err != nil || len(result) != 1 || len(result[0].Rows) != 1 || len(result[0].Rows[0]) < columns {
-		return nil, cmp.Or(err, fmt.Errorf("unexpected answer to %s", command))
-	}
-	return result[0].Rows[0], nil
-}
 
 func connect(ctx context.Context, from pgstate.Upstream, role config.Role, parameters map[string]string,
 	queries func(context.Context, *pgx.Conn) error,
@@ -97,14 +88,17 @@ func (r *Repairer) runClient(cmd *exec.Cmd, conninfoFlag string, from pgstate.Up
 		cmd.Env = append(cmd.Env, "PGPASSWORD="+role.Password)
 	}
 	if passphrase, ok := keywords["sslpassword"]; ok {
-		// libpq has no variable for this one, but reads it from a service file.
 		delete(keywords, "sslpassword")
+		service, err := pgbin.ServiceFile(passphrase)
+		if err != nil {
+			return fmt.Errorf("%w: change the sslpassword of role %s", err, role.Username)
+		}
 		path := filepath.Join(r.dir.StateDir(), "pg_service.conf")
-		if err := os.WriteFile(path, []byte("[pgbaton]\nsslpassword="+passphrase+"\n"), 0o600); err != nil {
+		if err := os.WriteFile(path, []byte(service), 0o600); err != nil {
 			return err
 		}
 		defer func() { _ = os.Remove(path) }()
-		cmd.Env = append(cmd.Env, "PGSERVICEFILE="+path, "PGSERVICE=pgbaton")
+		cmd.Env = append(cmd.Env, "PGSERVICEFILE="+path, "PGSERVICE="+pgbin.Service)
 	}
 	r.progress(cluster.Progress{}) // The programs say nothing in their first second.
 	cmd.Args = append(cmd.Args, conninfoFlag+"="+pgbin.Conninfo(keywords))

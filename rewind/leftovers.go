@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/pgbaton/pgbaton/internal/durable"
 )
@@ -31,18 +30,18 @@ func (r *Repairer) ArchiveLeftovers(ctx context.Context) {
 func (r *Repairer) saveLeftovers(ctx context.Context) (bool, error) {
 	r.savingLeftovers.Lock()
 	defer r.savingLeftovers.Unlock()
-	status := filepath.Join(r.dir.WALDir(), "archive_status")
+	status := filepath.Join(r.dir.WALDir(), statusDir)
 	marks, err := fs.Glob(os.DirFS(status), "*"+readySuffix)
 	if err != nil || len(marks) == 0 {
 		return false, err
 	}
 	// With "always", the standby's own archiver does the work.
-	mode, err := r.bin.Output(ctx, "postgres", append([]string{"-C", "archive_mode"}, r.serverLocation()...)...)
-	if err != nil || strings.TrimSpace(mode) != "on" {
+	mode, err := r.setting(ctx, "archive_mode")
+	if err != nil || mode != "on" {
 		return false, err
 	}
-	saved := filepath.Join(r.dir.StateDir(), savedName, time.Now().UTC().Format(savedLayout))
-	if err := os.MkdirAll(saved, 0o700); err != nil {
+	saved, err := r.newSavedDir()
+	if err != nil {
 		return false, err
 	}
 	r.log.Info("saving WAL that was not archived before the handover", "path", saved, "files", len(marks))
@@ -66,6 +65,6 @@ func (r *Repairer) saveLeftover(saved, name string) error {
 	if err := errors.Join(durable.Sync(filepath.Dir(saved)), durable.Sync(r.dir.StateDir())); err != nil {
 		return err
 	}
-	status := filepath.Join(r.dir.WALDir(), "archive_status", name)
-	return os.Rename(status+readySuffix, status+".done")
+	status := filepath.Join(r.dir.WALDir(), statusDir, name)
+	return os.Rename(status+readySuffix, status+doneSuffix)
 }

@@ -165,7 +165,7 @@ func (r *Repairer) makeStandby(ctx context.Context, from pgstate.Upstream, sourc
 func (r *Repairer) fetchHistories(ctx context.Context, from pgstate.Upstream, source Source) error {
 	return connect(ctx, from, r.config().Replication, asStandby, func(ctx context.Context, conn *pgx.Conn) error {
 		for _, branch := range slices.Backward(source.History[1:]) {
-			file, err := replicationRow(ctx, conn, fmt.Sprint("TIMELINE_HISTORY ", branch.Timeline), 2)
+			file, err := pgbin.Row(ctx, conn, fmt.Sprint("TIMELINE_HISTORY ", branch.Timeline), 2)
 			if err != nil && branch.Timeline != source.History.Tip().Timeline {
 				continue // The source need not have the older ones, and the newest tells all.
 			}

@@ -37,8 +37,7 @@ func (r *Repairer) pruneCopiedWAL(dataDir string, heldBySlots, minRecovery wal.L
 	for _, entry := range entries {
 		name := entry.Name()
 		if start, isSegment := g.ParseSegmentName(name); isSegment && (start.LSN < g.SegmentStart(oldest) || start.LSN > minRecovery) {
-			status := filepath.Join(walDir, "archive_status", name)
-			err = errors.Join(err, os.RemoveAll(status+readySuffix), os.RemoveAll(status+".done"), os.Remove(filepath.Join(walDir, name)))
+			err = errors.Join(err, forgetArchiveStatus(walDir, name), os.Remove(filepath.Join(walDir, name)))
 		}
 	}
 	return err

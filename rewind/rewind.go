@@ -251,8 +251,6 @@ func (r *Repairer) runRewind(ctx context.Context, dataDir string, from pgstate.U
 	return changed, fmt.Errorf("%w from %s: pg_rewind: %w", ErrCannotRewind, from.Name, err)
 }
 
-var settingEscaper = strings.NewReplacer(`\`, `\\`, `'`, `''`, "\n", `\n`)
-
 // lendRestoreCommand puts the command where pg_rewind looks for it: in the data
 // directory's own configuration, which must exist even with a config_dir.
 func lendRestoreCommand(dataDir, command string, own ownFiles) error {
@@ -261,7 +259,7 @@ func lendRestoreCommand(dataDir, command string, own ownFiles) error {
 	if err != nil {
 		return err
 	}
-	content := fmt.Sprintf("%s\nrestore_command = '%s'\n", own[auto].content, settingEscaper.Replace(command))
+	content := fmt.Sprintf("%s\nrestore_command = %s\n", own[auto].content, pgbin.Quote(command))
 	return errors.Join(main.Close(), os.WriteFile(filepath.Join(dataDir, auto), []byte(content), 0o600))
 }
 

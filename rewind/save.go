@@ -5,17 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/pgbaton/pgbaton/internal/datadir"
 	"github.com/pgbaton/pgbaton/internal/durable"
-	"github.com/pgbaton/pgbaton/internal/lazy"
-	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
@@ -23,8 +19,6 @@ const (
 	savedName      = "saved-wal"
 	savedLayout    = "20060102T150405.000000Z"
 	savedRetention = 14 * 24 * time.Hour
-	readySuffix    = ".ready"
-	archiveTimeout = 10 * time.Minute
 )
 
 // saveWAL keeps the segments past fork, those not yet archived and the history
@@ -34,8 +28,8 @@ func (r *Repairer) saveWAL(ctx context.Context, fork wal.Position, keep func(fro
 	if err != nil {
 		return "", err
 	}
-	saved := filepath.Join(r.dir.StateDir(), savedName, time.Now().UTC().Format(savedLayout))
-	if err := os.MkdirAll(saved, 0o700); err != nil {
+	saved, err := r.newSavedDir()
+	if err != nil {
 		return "", err
 	}
 	defer func() {
@@ -66,9 +60,13 @@ func (r *Repairer) saveWAL(ctx context.Context, fork wal.Position, keep func(fro
 	return saved, errors.Join(durable.Sync(saved), durable.Sync(filepath.Dir(saved)), durable.Sync(r.dir.StateDir()))
 }
 
+func (r *Repairer) newSavedDir() (string, error) {
+	saved := filepath.Join(r.dir.StateDir(), savedName, time.Now().UTC().Format(savedLayout))
+	return saved, os.MkdirAll(saved, 0o700)
+}
+
 func (r *Repairer) worthSaving(name string, fork wal.Position) (wanted, archive bool, err error) {
-	_, err = os.Stat(filepath.Join(r.dir.WALDir(), "archive_status", name+readySuffix))
-	unarchived := err == nil
+	unarchived := r.awaitsArchiving(name)
 	g := r.dir.Geometry()
 	start, isSegment := g.ParseSegmentName(name)
 	if !isSegment {
@@ -90,8 +88,7 @@ func copyFile(from, to string) error { return copyStart(from, to, math.MaxInt64)
 func (r *Repairer) copyWritten(from, to string) error {
 	start, isSegment := r.dir.Geometry().ParseSegmentName(filepath.Base(from))
 	// The archive must get the very bytes that it may already have from elsewhere.
-	_, err := os.Stat(filepath.Join(r.dir.WALDir(), "archive_status", filepath.Base(from)+readySuffix))
-	if !isSegment || err == nil {
+	if !isSegment || r.awaitsArchiving(filepath.Base(from)) {
 		return copyFile(from, to)
 	}
 	written, err := r.dir.WrittenLength(start)
@@ -125,76 +122,4 @@ func linkFile(from, to string) error {
 		return nil
 	}
 	return copyFile(from, to)
-}
-
-// tendInBackground keeps a slow archive from delaying the node's return.
-func (r *Repairer) tendInBackground(ctx context.Context) {
-	go func() {
-		if err := r.TendSavedWAL(context.WithoutCancel(ctx)); err != nil {
-			r.log.Warn("saved WAL is not yet archived or pruned", "error", err)
-		}
-	}()
-}
-
-// TendSavedWAL archives the saved segments of the common history that had not
-// been archived, and then deletes saved WAL past its retention. It runs after
-// every repair, and may be called at any time from any goroutine.
-func (r *Repairer) TendSavedWAL(ctx context.Context) error {
-	r.tending.Lock()
-	defer r.tending.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, archiveTimeout)
-	defer cancel()
-
-	root := filepath.Join(r.dir.StateDir(), savedName)
-	entries, err := os.ReadDir(root)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, entry := range entries {
-		savedAt, nameErr := time.Parse(savedLayout, entry.Name())
-		if nameErr != nil {
-			continue
-		}
-		saved := filepath.Join(root, entry.Name())
-		if archiveErr := r.archive(ctx, saved); archiveErr != nil {
-			err = errors.Join(err, archiveErr) // The archive has a gap that only this can fill.
-		} else if time.Since(savedAt) > savedRetention {
-			r.log.Info("deleting saved WAL at the end of its retention", "path", saved)
-			err = errors.Join(err, os.RemoveAll(saved))
-		}
-	}
-	return err
-}
-
-var plainPath = lazy.Regexp(`^[\w./-]+$`)
-
-// archive runs archive_command itself, because a standby's archiver would not.
-func (r *Repairer) archive(ctx context.Context, saved string) error {
-	marks, err := fs.Glob(os.DirFS(saved), "*"+readySuffix)
-	if err != nil || len(marks) == 0 {
-		return err
-	}
-	command, err := r.bin.Output(ctx, "postgres", append([]string{"-C", "archive_command"}, r.serverLocation()...)...)
-	if err != nil {
-		return err
-	}
-	if command = strings.TrimSpace(command); command == "" || command == "(disabled)" {
-		return fmt.Errorf("there is no archive_command; archive by hand the files marked %s in %s, and delete the marks", readySuffix, saved)
-	}
-	for _, mark := range marks {
-		name := strings.TrimSuffix(mark, readySuffix)
-		workDir, path := r.dir.Path(), filepath.Join(saved, name)
-		if !plainPath().MatchString(path) {
-			// The command may or may not quote %p, so give it nothing that needs quoting.
-			workDir, path = saved, name
-		}
-		cmd := pgbin.Shell(ctx, strings.NewReplacer("%%", "%", "%p", path, "%f", name).Replace(command))
-		cmd.Dir = workDir
-		if runErr := new(output).run(cmd); runErr != nil {
-			err = errors.Join(err, fmt.Errorf("archive_command failed for %s: %w", filepath.Join(saved, name), runErr))
-		} else {
-			err = errors.Join(err, os.Remove(filepath.Join(saved, mark)))
-		}
-	}
-	return err
 }

@@ -89,7 +89,7 @@ func (r *Repairer) cutSegment(after wal.Position, data pgstate.Data) error {
 		return err
 	}
 	clear(content[min(uint64(len(content)), uint64(after.LSN)%g.SegmentSize):])
-	if err := r.forgetArchiveStatus(g.SegmentName(after)); err != nil {
+	if err := forgetArchiveStatus(r.dir.WALDir(), g.SegmentName(after)); err != nil {
 		return err
 	}
 	return durable.WriteFile(r.dir.SegmentPath(after), content, 0o600)
@@ -97,14 +97,9 @@ func (r *Repairer) cutSegment(after wal.Position, data pgstate.Data) error {
 
 func (r *Repairer) removeWAL(names []string) error {
 	for _, name := range names {
-		if err := errors.Join(r.forgetArchiveStatus(name), os.Remove(filepath.Join(r.dir.WALDir(), name))); err != nil {
+		if err := errors.Join(forgetArchiveStatus(r.dir.WALDir(), name), os.Remove(filepath.Join(r.dir.WALDir(), name))); err != nil {
 			return err
 		}
 	}
 	return durable.Sync(r.dir.WALDir())
-}
-
-func (r *Repairer) forgetArchiveStatus(name string) error {
-	status := filepath.Join(r.dir.WALDir(), "archive_status", name)
-	return errors.Join(os.RemoveAll(status+readySuffix), os.RemoveAll(status+".done"))
 }

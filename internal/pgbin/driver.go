@@ -1,6 +1,8 @@
 package pgbin
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -32,4 +34,14 @@ func DriverConfig(connURL string, role config.Role) (*pgx.ConnConfig, error) {
 		settings.Password = role.Password
 	}
 	return settings, nil
+}
+
+// Row returns a result of one row and at least so many columns, by the simple
+// protocol, which is all that a replication connection knows.
+func Row(ctx context.Context, conn *pgx.Conn, command string, columns int) ([][]byte, error) {
+	result, err := conn.PgConn().Exec(ctx, command).ReadAll()
+	if err != nil || len(result) != 1 || len(result[0].Rows) != 1 || len(result[0].Rows[0]) < columns {
+		return nil, cmp.Or(err, fmt.Errorf("unexpected answer to %s", command))
+	}
+	return result[0].Rows[0], nil
 }

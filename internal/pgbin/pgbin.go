@@ -56,9 +56,11 @@ func (d Dir) Path(program string) string {
 	return filepath.Join(parts[0], program)
 }
 
-// killGroupOnTerm runs its arguments, and turns the parent-death signal, which
-// reaches one process only, into the end of the whole process group.
-const killGroupOnTerm = `trap 'kill -KILL 0' TERM; "$@" & wait $!`
+// Tether wraps a command so that a parent-death signal of SIGTERM, which reaches one
+// process only, ends its whole group. The shell interprets none of the words.
+func Tether(words []string) []string {
+	return append([]string{"/bin/sh", "-c", `trap 'kill -KILL 0' TERM; (exec "$@") & wait $!`, "sh"}, words...)
+}
 
 // Command prepares a program to run with untranslated messages and Env. It is
 // killed, with its children, when ctx ends or the calling process dies.
@@ -67,7 +69,8 @@ func (d Dir) Command(ctx context.Context, name string, args ...string) *exec.Cmd
 		return command(ctx, d.Path(name), args...)
 	}
 	// Its WAL streamer would outlive it, and hold the replication slot for good.
-	cmd := command(ctx, "/bin/sh", append([]string{"-c", killGroupOnTerm, "sh", d.Path(name)}, args...)...)
+	words := Tether(append([]string{d.Path(name)}, args...))
+	cmd := command(ctx, words[0], words[1:]...)
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGTERM
 	return cmd
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/durable"
 	"github.com/pgbaton/pgbaton/internal/lazy"
+	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
@@ -83,18 +84,15 @@ func (s *Server) SyncSetup() error {
 	return errors.Join(durable.Sync(mainPath(c)), durable.Sync(c.ConfigDir))
 }
 
-var passFileEscaper = strings.NewReplacer(`\`, `\\`, `:`, `\:`)
-
-// writePassFile names no host, so that the file stays the same in a failover.
 func writePassFile(c *config.PostgreSQL, upstream pgstate.Upstream) error {
-	role := c.Replication
-	if upstream.ConnURL == "" || role.Password == "" {
+	if upstream.ConnURL == "" || c.Replication.Password == "" {
 		return nil
 	}
-	if strings.ContainsAny(role.Username+role.Password, "\r\n\x00") {
-		return errors.New("a password file cannot hold a line break: change postgresql.authentication.replication")
+	content, err := pgbin.PassFile(c.Replication)
+	if err != nil {
+		return fmt.Errorf("%w: change postgresql.authentication.replication", err)
 	}
-	return writeSecret(c.PGPass, "*:*:*:"+passFileEscaper.Replace(role.Username)+":"+passFileEscaper.Replace(role.Password)+"\n")
+	return writeSecret(c.PGPass, content)
 }
 
 func writeSecret(path, content string) error {
@@ -125,7 +123,7 @@ func (s *Server) stripAutoConf(closing, forced map[string]string) (changed bool,
 		if match := settingInLine().FindStringSubmatch(line); match != nil {
 			name = strings.ToLower(match[1])
 		}
-		if slices.Contains(recoveryParameters, name) || forced[name] != "" || name == "synchronous_standby_names" ||
+		if slices.Contains(recoveryParameters, name) || forced[name] != "" || name == listParameter ||
 			name == revisionParameter || name == usersListParameter || strings.Contains(line, closingLibrary) ||
 			name == feedbackParameter && strings.Contains(line, quote(noFeedback)) {
 			continue

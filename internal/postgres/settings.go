@@ -43,7 +43,7 @@ func commandLineSettings(c *config.PostgreSQL) map[string]string {
 // standbyList returns the synchronous_standby_names for a Setup. The
 // configuration has the user's own only while synchronous_mode is off.
 func standbyList(c *config.PostgreSQL, setup pgstate.Setup) string {
-	return cmp.Or(setup.StandbyList, c.Parameters["synchronous_standby_names"])
+	return cmp.Or(setup.StandbyList, c.Parameters[listParameter])
 }
 
 // fileSettings returns what goes into postgresql.conf, given a vetted configuration.
@@ -63,7 +63,7 @@ func (s *Server) fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[st
 	maps.Copy(settings, s.slotSettings(c, setup))
 	settings["hba_file"], _ = listPath(c, "hba_file", hbaFile)
 	settings["ident_file"], _ = listPath(c, "ident_file", identFile)
-	settings["synchronous_standby_names"] = standbyList(c, setup)
+	settings[listParameter] = standbyList(c, setup)
 	settings[usersListParameter] = ""
 	if setup.StandbyList == "" {
 		settings[usersListParameter] = standbyList(c, setup)
@@ -137,12 +137,9 @@ func (s *Server) upstreamKeywords(c *config.PostgreSQL, upstream pgstate.Upstrea
 	return keywords, writeSecret(keywords["sslkey"], string(key))
 }
 
-var valueEscaper = strings.NewReplacer(`\`, `\\`, `'`, `''`, "\n", `\n`, "\r", `\r`)
-
 var valueUnescaper = strings.NewReplacer(`\\`, `\`, `''`, `'`, `\n`, "\n", `\r`, "\r")
 
-// quote makes a literal for a configuration file or, after an E, for SQL.
-func quote(value string) string { return "'" + valueEscaper.Replace(value) + "'" }
+func quote(value string) string { return pgbin.Quote(value) }
 
 var parameterName = lazy.Regexp(`^[a-z_][a-z0-9_]*(\.[a-z_][a-z0-9_]*)?$`)
 

@@ -1,7 +1,8 @@
 package scripts
 
 import (
-	"errors"
+	"cmp"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -13,26 +14,25 @@ import (
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 )
 
-var (
-	passFileEscaper = strings.NewReplacer(`\`, `\\`, `:`, `\:`)
-	plainValue      = lazy.Regexp(`^[\w./:,-]+$`)
-)
+var plainValue = lazy.Regexp(`^[\w./:,-]+$`)
 
 // Login writes a role's secrets into dir, and returns the variables that lead libpq to them.
 func Login(dir string, role config.Role) (env []string, err error) {
 	passphrase := role.Options["sslpassword"]
-	if strings.ContainsAny(role.Username+role.Password+passphrase, "\r\n\x00") {
-		return nil, errors.New("a password file cannot hold a line break: change postgresql.authentication")
+	passwords, passwordErr := pgbin.PassFile(role)
+	service, serviceErr := pgbin.ServiceFile(passphrase)
+	if err := cmp.Or(passwordErr, serviceErr); err != nil {
+		return nil, fmt.Errorf("%w: change postgresql.authentication", err)
 	}
 	write := func(variable, content string) error {
 		path := filepath.Join(dir, strings.ToLower(variable))
 		env = append(env, variable+"="+path)
 		return os.WriteFile(path, []byte(content), 0o600)
 	}
-	err = write("PGPASSFILE", "*:*:*:"+passFileEscaper.Replace(role.Username)+":"+passFileEscaper.Replace(role.Password)+"\n")
+	err = write("PGPASSFILE", passwords)
 	if err == nil && passphrase != "" {
-		env = append(env, "PGSERVICE=pgbaton")
-		err = write("PGSERVICEFILE", "[pgbaton]\nsslpassword="+passphrase+"\n")
+		env = append(env, "PGSERVICE="+pgbin.Service)
+		err = write("PGSERVICEFILE", service)
 	}
 	return env, err
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
 	"syscall"
 	"time"
 
@@ -30,10 +29,6 @@ type Script struct {
 	OnLine func(string)
 }
 
-// tether turns the parent-death signal, which reaches one process only, into the
-// end of the whole group. The shell interprets none of the command's words.
-var tether = []string{"/bin/sh", "-c", `trap 'kill -KILL 0' TERM; (exec "$@") & wait $!`, "sh"}
-
 // outputPatience is for the last output, which has no end if the script left a daemon behind.
 const outputPatience = 250 * time.Millisecond
 
@@ -45,7 +40,7 @@ func (s Script) Run(ctx context.Context, log hclog.Logger) error {
 	}
 	words, attributes := s.Command, &syscall.SysProcAttr{Setpgid: true}
 	if !s.Outlives {
-		words, attributes.Pdeathsig = slices.Concat(tether, words), syscall.SIGTERM
+		words, attributes.Pdeathsig = pgbin.Tether(words), syscall.SIGTERM
 	}
 	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 	cmd.Env, cmd.SysProcAttr = append(pgbin.Env(), s.Env...), attributes
