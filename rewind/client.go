@@ -1,7 +1,6 @@
 package rewind
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -9,24 +8,18 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
-	"github.com/pgbaton/pgbaton/internal/lazy"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
-const (
-	queryTimeout = 10 * time.Second
-	// keptLines is how much of a program's output an error quotes.
-	keptLines = 8
-)
+const queryTimeout = 10 * time.Second
 
 // ask runs queries on another member as the rewind role.
 func (r *Repairer) ask(ctx context.Context, from pgstate.Upstream, queries func(context.Context, *pgx.Conn) error) error {
@@ -103,55 +96,4 @@ func (r *Repairer) runClient(cmd *exec.Cmd, conninfoFlag string, from pgstate.Up
 	r.progress(cluster.Progress{}) // The programs say nothing in their first second.
 	cmd.Args = append(cmd.Args, conninfoFlag+"="+pgbin.Conninfo(keywords))
 	return out.run(cmd)
-}
-
-var progressLine = lazy.Regexp(`^ *(\d+)/(\d+) kB \(`)
-
-// An output takes what a program prints, line by line.
-type output struct {
-	onProgress func(cluster.Progress)
-	onLine     func(string)
-	partial    []byte
-	lastLines  []string
-}
-
-func (o *output) run(cmd *exec.Cmd) error {
-	cmd.Stdout, cmd.Stderr = o, o
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("%w: %s", err, o)
-	}
-	return nil
-}
-
-func (o *output) Write(chunk []byte) (int, error) {
-	o.partial = append(o.partial, chunk...)
-	for {
-		end := bytes.IndexAny(o.partial, "\r\n")
-		if end < 0 {
-			return len(chunk), nil
-		}
-		o.take(string(o.partial[:end]))
-		o.partial = o.partial[end+1:]
-	}
-}
-
-func (o *output) take(line string) {
-	if match := progressLine().FindStringSubmatch(line); match != nil && o.onProgress != nil {
-		done, _ := strconv.ParseUint(match[1], 10, 54)
-		total, _ := strconv.ParseUint(match[2], 10, 54)
-		o.onProgress(cluster.Progress{Done: done << 10, Total: total << 10})
-		return
-	}
-	if o.onLine != nil {
-		o.onLine(line)
-	}
-	if line = strings.TrimSpace(line); line != "" {
-		o.lastLines = append(o.lastLines[max(0, len(o.lastLines)+1-keptLines):], line)
-	}
-}
-
-func (o *output) String() string { return strings.Join(o.lastLines, "; ") + string(o.partial) }
-
-func outOfSpace(output string) bool {
-	return strings.Contains(output, "No space left on device") || strings.Contains(output, "quota exceeded")
 }

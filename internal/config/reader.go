@@ -6,12 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/pgbaton/pgbaton/internal/lazy"
 )
@@ -239,98 +237,4 @@ func (r *reader) list(n *node) []string {
 		}
 	}
 	return lines
-}
-
-var optionName = lazy.Regexp(`^[a-zA-Z][a-zA-Z0-9-]*$`)
-
-// options turns a map, or a list of flags and one-key maps, into long options.
-// It leaves out, and passes to refuse, those that cannot be given.
-func (r *reader) options(n *node, refuse func(*node, string, ...any), reserved string) []string {
-	if n == nil {
-		return nil
-	}
-	var args []string
-	add := func(at *node, option string) {
-		name, value, _ := strings.Cut(option, "=")
-		switch {
-		case !optionName().MatchString(name):
-			refuse(at, "not an option's name; write the long name without dashes in front")
-		// The programs take any unambiguous prefix of an option's name.
-		case slices.ContainsFunc(strings.Fields(reserved), func(full string) bool { return strings.HasPrefix(full, name) }):
-			refuse(at, "the option %q is pgbaton's to choose; remove it", name)
-		case name == "compress" && !strings.HasPrefix(value, "server-"):
-			refuse(at, "only the server can compress a copy; write a method such as server-gzip")
-		default:
-			args = append(args, "--"+option)
-		}
-	}
-	items := n.items
-	if items == nil {
-		items = []*node{n}
-	}
-	for _, item := range items {
-		if item.fields == nil && !item.null() {
-			add(item, r.text(item, ""))
-		}
-		for _, key := range item.keys() {
-			value := item.get(key)
-			if on, isBool := parseBool(value.text); !isBool || quantity().MatchString(value.text) {
-				add(value, key+"="+r.text(value, ""))
-			} else if on {
-				add(value, key)
-			}
-		}
-	}
-	return args
-}
-
-func isHostName(name string) bool {
-	return !strings.ContainsFunc(name, func(c rune) bool {
-		return !unicode.IsLetter(c) && !unicode.IsNumber(c) && !strings.ContainsRune("_.-", c)
-	})
-}
-
-// splitAddress reads host[:port]. A defaultPort of zero makes the port required.
-func splitAddress(address string, defaultPort int) (host string, port int, ok bool) {
-	address = strings.TrimSpace(address)
-	host, portText, err := net.SplitHostPort(address)
-	if err != nil {
-		host, portText = strings.Trim(address, "[]"), strconv.Itoa(defaultPort)
-		// Patroni also takes an IPv6 address and a port with no brackets.
-		if i := strings.LastIndex(address, ":"); i > 0 && net.ParseIP(host) == nil {
-			host, portText = address[:i], address[i+1:]
-		}
-	}
-	port, err = strconv.Atoi(portText)
-	validHost := host == "*" || isHostName(host) || net.ParseIP(host) != nil
-	return host, port, err == nil && port > 0 && port <= math.MaxUint16 && validHost
-}
-
-func (r *reader) address(n *node, address string, defaultPort int) (string, int) {
-	host, port, ok := splitAddress(address, defaultPort)
-	if !ok {
-		r.fail(n, "not a valid address; write host:port with a port from 1 to 65535, and an IPv6 host in brackets")
-	}
-	return host, port
-}
-
-func hostPort(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
-
-func wildcard(host string) bool {
-	return host == "" || host == "*" || net.ParseIP(host).IsUnspecified()
-}
-
-// published returns the address at which others reach a section's listener.
-func (r *reader) published(section *node, host string, port int) string {
-	at := section.get("connect_address")
-	if at == nil {
-		at = section.get("listen")
-	} else {
-		host, port = r.address(at, r.text(at, ""), port)
-	}
-	if wildcard(host) {
-		r.fail(at, "other members cannot connect to %q; set %s.connect_address to this host's own address and port",
-			hostPort(host, port), section.path)
-	}
-	return hostPort(host, port)
 }

@@ -110,12 +110,3 @@ func (r *reader) variable(name, path, text string) *node {
 	}
 	return value
 }
-
-// set merges a value in at a dotted path.
-func (n *node) set(path string, value *node) {
-	for keys := strings.Split(path, "."); len(keys) > 0; keys = keys[:len(keys)-1] {
-		last := len(keys) - 1
-		value = &node{source: value.source, path: strings.Join(keys[:last], "."), fields: map[string]*node{keys[last]: value}}
-	}
-	n.merge(value)
-}

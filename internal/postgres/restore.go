@@ -14,7 +14,6 @@ import (
 
 	"github.com/pgbaton/pgbaton/internal/datadir"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
-	"github.com/pgbaton/pgbaton/internal/procs"
 )
 
 // The startup process takes a restore_command's death by signal as fatal. This
@@ -103,20 +102,4 @@ func (s *Server) InterruptRestore(ctx context.Context, startupPid int) (bool, er
 		}
 	}
 	return true, ctx.Err()
-}
-
-// Signal signals one of the server's processes, if it is still there. The
-// caller watches for the effect.
-func Signal(pid int, signal syscall.Signal) {
-	if process, err := procs.Open(pid); err == nil && process != nil {
-		_ = process.Signal(signal)
-		process.Close()
-	}
-}
-
-// HasChildren cheaply says whether a single-threaded process has a child. If
-// the kernel does not tell, it says that there may be one.
-func HasChildren(pid int) bool {
-	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
-	return err != nil || len(children) > 0
 }
