@@ -32,12 +32,13 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, port := range []relay.Port{relay.Primary, relay.Replica} {
 		name := port.String()
+		fromClients, fromServers := c.relay.Traffic(port)
 		emit(gauge, "servers", "Servers that the port leads to, not counting the fallback to the primary.", servers[port], "port", name)
 		emit(gauge, "connections", "Open client connections.", stats.Open[port].Load(), "port", name)
 		emit(gauge, "held_connections", "Connections that wait for a server.", stats.Held[port].Load(), "port", name)
 		emit(counter, "connections_total", "Connections accepted.", stats.Accepted[port].Load(), "port", name)
-		emit(counter, "client_bytes_total", "Bytes passed from clients.", stats.FromClients[port].Load(), "port", name)
-		emit(counter, "server_bytes_total", "Bytes passed from servers.", stats.FromServers[port].Load(), "port", name)
+		emit(counter, "client_bytes_total", "Bytes passed from clients.", fromClients, "port", name)
+		emit(counter, "server_bytes_total", "Bytes passed from servers.", fromServers, "port", name)
 		for why := range stats.Refused[port] {
 			emit(counter, "refused_total", "Clients turned away.", stats.Refused[port][why].Load(), "port", name, "reason", relay.Refusal(why).String())
 		}

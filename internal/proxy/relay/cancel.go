@@ -73,7 +73,8 @@ func (r *Relay) admitAsCancel(s *session) bool {
 		return false
 	}
 	for other := range tie.sessions {
-		if other.phase == relaying && (other.awaits || other.client.unsent != nil) {
+		if other.querying.Load() {
+			r.detach(s)
 			s.onlyCancel = &recordScanner{}
 			r.connect(s, tie.server)
 			return true
@@ -84,13 +85,13 @@ func (r *Relay) admitAsCancel(s *session) bool {
 
 // mayBeCancel ends a connection past the limit if the server answers it after the
 // handshake. It would not answer a cancel request.
-func (r *Relay) mayBeCancel(s *session, data []byte) bool {
+func (l *loop) mayBeCancel(s *session, data []byte) bool {
 	switch {
 	case s.awaits:
 		s.onlyCancel.scan(data)
 	case s.onlyCancel.sealed && !isTLSGoodbye(data):
-		r.Stats.Refused[s.port][AtLimit].Add(1)
-		r.close(s)
+		l.stats.Refused[s.port][AtLimit].Add(1)
+		l.close(s)
 		return false
 	}
 	return true

@@ -14,44 +14,45 @@ func (s *session) other(e *end) *end {
 }
 
 // forward serves one socket of a session that is relayed.
-func (r *Relay) forward(e *end, events uint32) {
+func (l *loop) forward(e *end, events uint32) {
 	s := e.session
 	if e.unsent != nil && events&^unix.EPOLLIN != 0 {
-		r.deliver(e, e.unsent)
+		l.deliver(e, e.unsent)
 	}
 	if s.phase == relaying && e.events&unix.EPOLLIN != 0 && events&^unix.EPOLLOUT != 0 {
-		switch n, errno := receive(e.fd, r.buffer); {
+		switch n, errno := receive(e.fd, l.buffer); {
 		case errno == unix.EAGAIN:
 		case n > 0:
-			r.pass(e, r.buffer[:n])
+			l.pass(e, l.buffer[:n])
 		case errno == 0 && e == s.client:
 			// The client may still want the answers to what it has sent.
 			e.mute = true
-			_ = unix.Shutdown(s.server.fd, unix.SHUT_WR) // a failure shows when the server is read
+			endWrites(s.server.fd) // a failure shows when the server is read
 		default:
-			r.close(s)
+			l.close(s)
 		}
 	}
-	r.pace(s)
+	l.pace(s)
 }
 
 // pass sends on what came from one end.
-func (r *Relay) pass(from *end, data []byte) {
+func (l *loop) pass(from *end, data []byte) {
 	s := from.session
 	if s.awaits = from == s.client; s.awaits {
-		r.Stats.FromClients[s.port].Add(int64(len(data)))
+		s.querying.Store(true) // before the server can act on it
+		l.fromClients[s.port].Add(int64(len(data)))
 	} else {
-		r.Stats.FromServers[s.port].Add(int64(len(data)))
+		l.fromServers[s.port].Add(int64(len(data)))
 	}
-	if s.onlyCancel == nil || r.mayBeCancel(s, data) {
-		r.deliver(s.other(from), data)
+	if s.onlyCancel == nil || l.mayBeCancel(s, data) {
+		l.deliver(s.other(from), data)
 	}
 }
 
-func (r *Relay) deliver(to *end, data []byte) {
+func (l *loop) deliver(to *end, data []byte) {
 	switch n, ok := send(to.fd, data); {
 	case !ok && to == to.session.client:
-		r.close(to.session)
+		l.close(to.session)
 	case !ok:
 		// The server's last words, which say why it hung up, may not have been read yet.
 		to.unsent, to.session.client.mute = nil, true
@@ -65,10 +66,11 @@ func (r *Relay) deliver(to *end, data []byte) {
 }
 
 // pace has each end read only as fast as the other takes.
-func (r *Relay) pace(s *session) {
+func (l *loop) pace(s *session) {
 	if s.phase != relaying {
 		return
 	}
+	s.querying.Store(s.awaits || s.client.unsent != nil)
 	for _, e := range [...]*end{s.client, s.server} {
 		var events uint32
 		if !e.mute && s.other(e).unsent == nil {
@@ -77,6 +79,6 @@ func (r *Relay) pace(s *session) {
 		if e.unsent != nil {
 			events |= unix.EPOLLOUT
 		}
-		r.watch(e, events)
+		l.watch(e, events)
 	}
 }

@@ -8,7 +8,6 @@ import (
 )
 
 const (
-	maxStrangers     = 256
 	greetingPatience = 10 * time.Second
 	dialPatience     = 2 * time.Second
 	longestRetryWait = 250 * time.Millisecond
@@ -16,18 +15,9 @@ const (
 	maxHangUps = 3
 	// maxNegotiations is one for TLS and one for GSSAPI.
 	maxNegotiations = 2
+	// longestHello bounds what is kept of a direct TLS connection until a server answers.
+	longestHello = 64 << 10
 )
-
-func (r *Relay) welcome(fd int, from origin) {
-	if r.strangers.Len() >= maxStrangers {
-		r.close(r.strangers.Front().Value.(*session))
-	}
-	r.Stats.Accepted[from.port].Add(1)
-	s := &session{origin: from, attempt: &attempt{due: time.Now().Add(greetingPatience)}}
-	s.client, s.entry, s.stranger = r.newEnd(fd, s), r.opening.PushBack(s), r.strangers.PushBack(s)
-	r.watch(s.client, unix.EPOLLIN)
-	r.hearClient(s)
-}
 
 func (r *Relay) hearClient(s *session) {
 	n, errno := receive(s.client.fd, r.buffer[:longestGreeting])
@@ -40,6 +30,12 @@ func (r *Relay) hearClient(s *session) {
 	}
 	if s.received = append(s.received, r.buffer[:n]...); s.phase == listening {
 		r.readGreeting(s)
+	} else if s.greeting == directTLS && len(s.received) <= longestHello {
+		// A handshake's first message may come in parts, and no server answers before it has them all.
+		if s.length = len(s.received); s.phase == asking {
+			r.enter(s, dialing)
+			r.sendGreeting(s)
+		}
 	}
 	if s.phase > listening && s.phase < relaying && len(s.received) > s.length {
 		// What follows the greeting stays unsent until that is answered, so a retry repeats no query.
@@ -61,15 +57,23 @@ func (r *Relay) readGreeting(s *session) {
 		r.tellRefusal(s)
 	case s.stranger != nil && r.admitted >= r.options.MaxConnections:
 		r.turnAway(s)
+	case s.stranger != nil:
+		r.admit(s)
 	case s.server != nil && s.greeting == startup:
 		r.ask(s)
 	default:
-		if s.stranger != nil {
-			r.strangers.Remove(s.stranger)
-			s.stranger, s.giveUpAt = nil, time.Now().Add(r.options.Hold)
-			r.admitted++
-			r.Stats.Open[s.port].Add(1)
-		}
+		r.place(s)
+	}
+}
+
+func (r *Relay) admit(s *session) {
+	r.strangers.Remove(s.stranger)
+	s.stranger, s.giveUpAt = nil, time.Now().Add(r.options.Hold)
+	r.admitted++
+	r.Stats.Open[s.port].Add(1)
+	if s.server != nil {
+		r.ask(s) // it has had a head start
+	} else {
 		r.place(s)
 	}
 }
@@ -128,6 +132,7 @@ func (r *Relay) connect(s *session, server Server) {
 }
 
 func (r *Relay) ask(s *session) {
+	r.tieUp(s)
 	r.enter(s, dialing)
 	s.sent, s.due = 0, time.Now().Add(dialPatience)
 	r.sendGreeting(s)
@@ -141,8 +146,6 @@ func (r *Relay) sendGreeting(s *session) {
 		r.retry(s, true)
 	case s.sent < s.length:
 		r.watch(s.server, unix.EPOLLOUT)
-	case s.greeting == directTLS:
-		r.beginRelay(s, nil)
 	default:
 		r.enter(s, asking)
 		r.watch(s.server, unix.EPOLLIN)
@@ -180,11 +183,9 @@ func (r *Relay) beginRelay(s *session, answer []byte) {
 	if s.greeting == directTLS && s.onlyCancel != nil {
 		s.onlyCancel.scan(greeting)
 	}
-	r.Stats.FromClients[s.port].Add(int64(len(greeting)))
+	r.fromClients[s.port].Add(int64(len(greeting)))
 	r.enter(s, relaying)
-	if len(answer) > 0 {
-		r.pass(s.server, answer)
-	}
+	r.pass(s.server, answer)
 	if len(early) > 0 && s.phase == relaying {
 		r.pass(s.client, early)
 	}
@@ -215,9 +216,15 @@ func (r *Relay) checkTime(s *session, now time.Time) {
 	switch {
 	case s.phase == held && now.After(s.giveUpAt):
 		r.giveUp(s)
-	case s.phase == asking || now.Before(s.due):
-	case s.phase == listening:
+	case now.Before(s.due):
+	case s.phase == listening || s.stranger != nil:
 		r.close(s)
+	case s.phase == asking:
+		// It may only be slow, so it has all that is left of the hold.
+		if now.After(s.giveUpAt) {
+			r.warn("a server takes connections but does not answer them", "member", s.target.Name, "address", s.target.Address)
+			r.giveUp(s)
+		}
 	case s.phase == dialing:
 		r.warn("a server does not answer", "member", s.target.Name, "address", s.target.Address)
 		r.retry(s, true)

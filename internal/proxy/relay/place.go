@@ -103,11 +103,15 @@ func (r *Relay) noteEncryption(s *session, accepted bool) {
 func (r *Relay) attach(s *session, server Server) {
 	s.target = server
 	r.loadOf(server).sessions++
+}
+
+// tieUp has the client's later encrypted sessions follow this one, if it is encrypted.
+func (r *Relay) tieUp(s *session) {
 	if !s.greeting.encrypts() || s.onlyCancel != nil {
 		return
 	}
-	if s.tie = r.ties[s.origin]; s.tie == nil || s.tie.server != server {
-		s.tie = &tie{server: server, sessions: map[*session]struct{}{}}
+	if s.tie = r.ties[s.origin]; s.tie == nil || s.tie.server != s.target {
+		s.tie = &tie{server: s.target, sessions: map[*session]struct{}{}}
 		r.ties[s.origin] = s.tie
 	}
 	s.tie.sessions[s] = struct{}{}
@@ -128,27 +132,22 @@ func (r *Relay) detach(s *session) {
 	if s.target == (Server{}) {
 		return
 	}
-	r.untie(s)
+	r.unload(s)
 	r.closeEnd(s.server)
-	r.loads[s.target].sessions--
 	s.server, s.target = nil, Server{}
+}
+
+func (r *Relay) unload(s *session) {
+	r.untie(s)
+	r.loads[s.target].sessions--
 }
 
 func (r *Relay) reroute(routes *Routes) {
 	old := r.routes
 	r.routes = routes
-	for _, e := range r.ends {
-		if e == nil || e.session == nil || e != e.session.server || e.session.phase != relaying {
-			continue
-		}
-		s := e.session
-		switch heard := slices.Contains(routes.Heard, s.target); {
-		case s.target == old.Leader && routes.Leader != old.Leader:
-			r.Stats.Cut.Add(1)
-			r.close(s)
-		case heard != slices.Contains(old.Heard, s.target):
-			expectLoss(e, !heard && s.target != routes.Leader)
-		}
+	r.cutOff(old, routes)
+	for _, l := range r.loops[1:] {
+		l.post(func() { l.cutOff(old, routes) })
 	}
 	r.eachOpening(func(s *session) {
 		switch stays := routes.leadsTo(s.port, s.target) && r.admits(s.target, s); {
@@ -163,6 +162,23 @@ func (r *Relay) reroute(routes *Routes) {
 	maps.DeleteFunc(r.loads, func(server Server, l *load) bool { return l.sessions == 0 && !slices.Contains(routes.Heard, server) })
 }
 
+// cutOff closes the relayed sessions of a deposed primary, and has those of a silent member time out.
+func (l *loop) cutOff(old, routes *Routes) {
+	for _, e := range l.ends {
+		if e == nil || e.session == nil || e != e.session.server || e.session.phase != relaying {
+			continue
+		}
+		s := e.session
+		switch heard := slices.Contains(routes.Heard, s.target); {
+		case s.target == old.Leader && routes.Leader != old.Leader:
+			l.stats.Cut.Add(1)
+			l.close(s)
+		case heard != slices.Contains(old.Heard, s.target):
+			expectLoss(e, !heard && s.target != routes.Leader)
+		}
+	}
+}
+
 // expectLoss has the kernel soon give up on a server that acknowledges nothing. That
 // cannot be the rule, because it also ends a session whose server is too busy to read.
 func expectLoss(server *end, expected bool) {
@@ -170,7 +186,7 @@ func expectLoss(server *end, expected bool) {
 	if expected {
 		patience = lostPatience
 	}
-	_ = unix.SetsockoptInt(server.fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(patience.Milliseconds()))
+	_ = setOption(server.fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(patience.Milliseconds()))
 }
 
 func (r *Relay) giveUp(s *session) {

@@ -1,13 +1,16 @@
 // Package relay carries PostgreSQL connections to the servers that it is told of.
 //
-// One goroutine serves every socket from an epoll set, with one read and one
-// write for each message. It reads only a connection's first packets, so TLS
-// passes through. It knows nothing of members, terms or etcd.
+// Its loops serve sockets from epoll sets, with one read and one write for each
+// message. The first loop opens every session, so it alone keeps the limit and
+// chooses servers; it then shares the busy ones out. One loop owns a session at a time.
+//
+// It reads only a connection's first packets, so TLS passes through. It knows
+// nothing of members, terms or etcd.
 package relay
 
 import (
+	"cmp"
 	"container/list"
-	"errors"
 	"fmt"
 	"net/netip"
 	"runtime"
@@ -20,15 +23,10 @@ import (
 )
 
 const (
-	bufferBytes = 64 << 10
 	// tick is how often connections that are not yet relayed are looked at.
 	tick = 10 * time.Millisecond
-	// longestRawWait bounds a wait that the runtime fails to interrupt.
-	longestRawWait = 100 * time.Millisecond
-	// acceptBatch keeps a flood of connections from stalling the sessions.
-	acceptBatch = 16
 
-	// spareDescriptors are for strangers, cancel requests, the members' streams and HTTP.
+	// spareDescriptors are for strangers, cancel requests, the loops, the members' streams and HTTP.
 	spareDescriptors = 768
 	// usualMaxConnections applies if the limit on open files allows it.
 	usualMaxConnections = 10000
@@ -44,7 +42,9 @@ type Options struct {
 	Hold time.Duration
 	// NoAffinity spreads one client's encrypted sessions too.
 	NoAffinity bool
-	Log        hclog.Logger
+	// Loops is how many goroutines forward; zero for one to each processor.
+	Loops int
+	Log   hclog.Logger
 }
 
 // A Relay is the two ports and their sessions.
@@ -55,22 +55,20 @@ type Relay struct {
 
 	options Options
 	offered atomic.Pointer[Routes]
-	// stopAt is set once the relay is to drain.
-	stopAt  atomic.Pointer[time.Time]
 	cancels chan struct{}
+	// loops begins with the first.
+	loops    []*loop
+	warnMu   sync.Mutex
+	warnedAt map[string]time.Time
 
-	// bell wakes the loop; it is negative once closed.
-	bellMu sync.Mutex
-	bell   int
-
-	// The rest belongs to the loop.
-	epoll     int
+	// The rest belongs to the first loop.
+	*loop
+	// listeners is nil once the relay drains, which it does until stopAt.
 	listeners []*end
-	// ends are by descriptor.
-	ends   []*end
-	serial int32
-	buffer []byte
-	routes *Routes
+	stopAt    time.Time
+	// settled counts each loop's busy sessions.
+	settled []int
+	routes  *Routes
 	// opening are the sessions not yet relayed, and strangers those that do not count towards the limit, oldest first.
 	opening, strangers list.List
 	admitted           int
@@ -79,8 +77,9 @@ type Relay struct {
 	turn               int
 	nextTick           time.Time
 	// resting says that the listeners are off until the next tick.
-	resting  bool
-	warnedAt map[string]time.Time
+	resting bool
+	// crowdedAt is since when many clients have yet to speak; zero if few have.
+	crowdedAt time.Time
 }
 
 // Listen opens the ports. Connections wait in the kernel until Run.
@@ -89,22 +88,25 @@ func Listen(options Options) (_ *Relay, err error) {
 		return nil, err
 	}
 	r := &Relay{
-		options: options, cancels: make(chan struct{}, maxCancels), buffer: make([]byte, bufferBytes), routes: &Routes{},
-		loads: map[Server]*load{}, ties: map[origin]*tie{}, warnedAt: map[string]time.Time{}, bell: -1,
+		options: options, cancels: make(chan struct{}, maxCancels), routes: &Routes{},
+		loads: map[Server]*load{}, ties: map[origin]*tie{}, warnedAt: map[string]time.Time{},
 	}
 	r.offered.Store(r.routes)
-	if r.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+	if r.loop, err = newLoop(&r.Stats, r.warn); err != nil {
 		return nil, err
 	}
+	r.loop.handle, r.loop.close = r.handle, r.close
+	r.loops, r.settled = []*loop{r.loop}, []int{0}
 	defer func() {
 		if err != nil {
 			r.release()
 		}
 	}()
-	if r.bell, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
-		return nil, err
+	for len(r.loops) < min(cmp.Or(options.Loops, processors), maxLoops) {
+		if err := r.addForwarder(); err != nil {
+			return nil, err
+		}
 	}
-	r.watch(r.newEnd(r.bell, nil), unix.EPOLLIN)
 	for port, address := range options.Listen {
 		var fd int
 		if fd, r.Bound[port], err = listen(address); err != nil {
@@ -112,7 +114,10 @@ func Listen(options Options) (_ *Relay, err error) {
 		}
 		r.listeners = append(r.listeners, r.newEnd(fd, nil))
 	}
-	r.watchListeners(unix.EPOLLIN)
+	deferAccept(r.listeners[Replica].fd, silentGrace)
+	if err := r.watchListeners(unix.EPOLLIN); err != nil {
+		return nil, fmt.Errorf("cannot watch the ports: %w; see fs.epoll.max_user_watches", err)
+	}
 	return r, nil
 }
 
@@ -138,7 +143,11 @@ func (r *Relay) MaxConnections() int { return r.options.MaxConnections }
 // Route replaces the routes. It does not block.
 func (r *Relay) Route(routes *Routes) {
 	r.offered.Store(routes)
-	r.ring()
+	r.post(func() {
+		if latest := r.offered.Load(); latest != r.routes {
+			r.reroute(latest)
+		}
+	})
 }
 
 // Routes returns the latest routes.
@@ -146,83 +155,64 @@ func (r *Relay) Routes() *Routes { return r.offered.Load() }
 
 // Drain closes the ports, and has Run return once the sessions have ended or patience has run out.
 func (r *Relay) Drain(patience time.Duration) {
-	r.stopAt.Store(new(time.Now().Add(patience)))
-	r.ring()
+	stopAt := time.Now().Add(patience)
+	r.post(func() {
+		for _, listener := range r.listeners {
+			r.closeEnd(listener)
+		}
+		r.listeners, r.stopAt = nil, stopAt
+	})
 }
 
-func (r *Relay) ring() {
-	r.bellMu.Lock()
-	defer r.bellMu.Unlock()
-	if r.bell >= 0 {
-		_, _ = unix.Write(r.bell, []byte{1, 0, 0, 0, 0, 0, 0, 0}) // fails only if it is ringing already
+// Traffic returns how many bytes have passed through a port.
+func (r *Relay) Traffic(port Port) (fromClients, fromServers int64) {
+	for _, l := range r.loops {
+		fromClients += l.fromClients[port].Load()
+		fromServers += l.fromServers[port].Load()
 	}
+	return fromClients, fromServers
 }
 
 // Run serves until it has drained.
 func (r *Relay) Run() {
 	defer r.release()
-	if runtime.GOMAXPROCS(0) < 2 {
-		runtime.GOMAXPROCS(2) // a busy loop keeps one to itself
+	if runtime.GOMAXPROCS(0) <= len(r.loops) {
+		runtime.GOMAXPROCS(len(r.loops) + 1) // each busy loop keeps one to itself
 	}
-	r.takeOrders()
-	events := make([]unix.EpollEvent, 256)
-	for n := 0; ; {
-		timed := r.opening.Len() > 0 || r.resting || r.listeners == nil
-		if timed && !r.keepTime() {
+	var forwarders sync.WaitGroup
+	defer forwarders.Wait()
+	for _, l := range r.loops[1:] {
+		forwarders.Go(l.run)
+		defer l.post(func() { l.stopped = true })
+	}
+	for r.readMail(); ; {
+		switch {
+		case r.opening.Len() == 0 && !r.resting && r.listeners != nil:
+			r.serve(forever)
+		case r.keepTime():
+			r.serve(tick)
+		default:
 			return
 		}
-		n = r.await(events, timed, n > 0)
-		for _, event := range events[:n] {
-			// A descriptor may have been closed, and even reused, earlier in the batch.
-			if e := r.ends[event.Fd]; e != nil && e.serial == event.Pad {
-				r.handle(e, event.Events)
-			}
-		}
 	}
-}
-
-func (r *Relay) await(events []unix.EpollEvent, timed, busy bool) int {
-	timeout := -time.Millisecond
-	switch {
-	case timed:
-		timeout = tick
-	case busy:
-		timeout = longestRawWait
-	}
-	if busy {
-		return awaitRaw(r.epoll, events, int(timeout.Milliseconds()))
-	}
-	n, _ := unix.EpollWait(r.epoll, events, int(timeout.Milliseconds())) // fails only when interrupted
-	return max(n, 0)
 }
 
 func (r *Relay) handle(e *end, events uint32) {
 	switch s := e.session; {
-	case s != nil && s.phase == relaying:
-		r.forward(e, events)
-	case s != nil && e == s.client:
-		r.hearClient(s)
-	case s != nil:
-		r.hearServer(s)
-	case e == r.ends[r.bell]:
-		_, _ = unix.Read(e.fd, r.buffer[:8])
-		r.takeOrders()
-	case e == r.listeners[Primary]:
+	case s == nil && e == r.listeners[Primary]:
 		r.accept(Primary)
-	default:
+	case s == nil:
 		r.accept(Replica)
-	}
-}
-
-func (r *Relay) takeOrders() {
-	if routes := r.offered.Load(); routes != r.routes {
-		r.reroute(routes)
-	}
-	if r.stopAt.Load() != nil {
-		for _, listener := range r.listeners {
-			r.closeEnd(listener)
+	case s.phase == relaying:
+		r.forward(e, events)
+		r.closeUnwatched()
+		if s.reads++; s.reads >= settlingReads && s.settled == nil && s.phase == relaying && s.stranger == nil {
+			r.settle(s)
 		}
-		r.listeners = nil
+	case e == s.client:
+		r.hearClient(s)
+	default:
+		r.hearServer(s)
 	}
 }
 
@@ -234,37 +224,20 @@ func (r *Relay) keepTime() bool {
 	}
 	r.nextTick = now.Add(tick)
 	if r.resting {
-		r.resting = false
-		r.watchListeners(unix.EPOLLIN)
+		err := r.watchListeners(unix.EPOLLIN)
+		if r.resting = err != nil; r.resting {
+			r.warn("cannot watch the ports; see fs.epoll.max_user_watches", "error", err)
+		}
 	}
 	r.eachOpening(func(s *session) { r.checkTime(s, now) })
-	return r.listeners != nil || r.admitted+r.strangers.Len()+len(r.cancels) > 0 && now.Before(*r.stopAt.Load())
-}
-
-func (r *Relay) accept(port Port) {
-	for range acceptBatch {
-		fd, from, err := unix.Accept4(r.listeners[port].fd, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
-		switch {
-		case errors.Is(err, unix.EAGAIN):
-			return
-		case err != nil:
-			r.warn("cannot accept a connection", "error", err)
-			r.resting = true
-			r.watchListeners(0)
-			return
-		}
-		r.welcome(fd, origin{addressOf(from), port})
-	}
-}
-
-func (r *Relay) watchListeners(events uint32) {
-	for _, listener := range r.listeners {
-		r.watch(listener, events)
-	}
+	r.closeUnwatched()
+	return r.listeners != nil || r.admitted+r.strangers.Len()+len(r.cancels) > 0 && now.Before(r.stopAt)
 }
 
 // warn logs each message at most once in ten seconds, since clients can cause it at will.
 func (r *Relay) warn(message string, args ...any) {
+	r.warnMu.Lock()
+	defer r.warnMu.Unlock()
 	if time.Since(r.warnedAt[message]) > 10*time.Second {
 		r.warnedAt[message] = time.Now()
 		r.options.Log.Warn(message, args...)
@@ -272,11 +245,7 @@ func (r *Relay) warn(message string, args ...any) {
 }
 
 func (r *Relay) release() {
-	r.bellMu.Lock()
-	defer r.bellMu.Unlock()
-	r.bell = -1
-	for _, e := range r.ends {
-		r.closeEnd(e)
+	for _, l := range r.loops {
+		l.release()
 	}
-	_ = unix.Close(r.epoll)
 }

@@ -10,13 +10,18 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
 )
 
-const patience = 30 * time.Second
+const (
+	patience  = 30 * time.Second
+	testLoops = 3
+)
 
 func packet(code uint32, body string) []byte {
 	return append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(8+len(body))), code), body...)
@@ -87,24 +92,53 @@ func (p peer) endsWith(text string) {
 	}
 }
 
+// A fakeServer passes over connections that never speak, such as a head start that came to nothing.
 type fakeServer struct {
 	Server
-	*net.TCPListener
-	t *testing.T
+	t        *testing.T
+	accepted *atomic.Int32
+	spoken   chan net.Conn
 }
 
-func newServer(t *testing.T, name string) fakeServer {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+func newServer(t *testing.T, name string) fakeServer { return newServerAt(t, name, "127.0.0.1:0") }
+
+func newServerAt(t *testing.T, name, address string) fakeServer {
+	listener, err := net.Listen("tcp", address)
 	must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
-	return fakeServer{Server{name, listener.Addr().(*net.TCPAddr).AddrPort()}, listener, t}
+	s := fakeServer{Server{name, listener.Addr().(*net.TCPAddr).AddrPort()}, t, new(atomic.Int32), make(chan net.Conn, 1000)}
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			s.accepted.Add(1)
+			go s.awaitFirstByte(conn.(*net.TCPConn))
+		}
+	}()
+	return s
+}
+
+func (s fakeServer) awaitFirstByte(conn *net.TCPConn) {
+	var n int
+	raw, _ := conn.SyscallConn()
+	_ = raw.Read(func(fd uintptr) bool {
+		var err error
+		n, _, err = unix.Recvfrom(int(fd), make([]byte, 1), unix.MSG_PEEK)
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	if n > 0 {
+		s.spoken <- conn
+	} else {
+		_ = conn.Close()
+	}
 }
 
 func (s fakeServer) next() peer {
 	s.t.Helper()
-	must(s.t, s.SetDeadline(time.Now().Add(patience)))
-	conn, err := s.Accept()
-	return newPeer(s.t, conn, err)
+	select {
+	case conn := <-s.spoken:
+		return newPeer(s.t, conn, nil)
+	case <-time.After(patience):
+		return newPeer(s.t, nil, errors.New("no connection has come to "+s.Name))
+	}
 }
 
 func (s fakeServer) leads() *Routes { return &Routes{Leader: s.Server, Open: true} }
@@ -118,6 +152,7 @@ type fixture struct {
 func start(t *testing.T, options Options, routes *Routes) fixture {
 	t.Parallel()
 	options.Listen, options.Log = [2]string{"127.0.0.1:0", "127.0.0.1:0"}, hclog.NewNullLogger()
+	options.Loops = testLoops
 	if options.Hold == 0 {
 		options.Hold = patience
 	}
@@ -135,6 +170,18 @@ func (f fixture) client(port Port) peer {
 	return newPeer(f.t, conn, err)
 }
 
+func (f fixture) fromAllClients() int64 {
+	bytes, _ := f.Traffic(Primary)
+	return bytes
+}
+
+// inFirstLoop runs a task where the relay's state may be touched.
+func (f fixture) inFirstLoop(task func()) {
+	done := make(chan struct{})
+	f.post(func() { task(); close(done) })
+	<-done
+}
+
 // open returns both ends of a session that is relayed.
 func (f fixture) open(port Port, to fakeServer) (client, server peer) {
 	f.t.Helper()
@@ -146,6 +193,7 @@ func (f fixture) open(port Port, to fakeServer) (client, server peer) {
 func TestBulkPassesBothWaysAndOutlivesAHalfClose(t *testing.T) {
 	a := newServer(t, "a")
 	f := start(t, Options{}, a.leads())
+	converse(f.open(Primary, a)) // so that the bulk moves to another loop half-way
 	client, server := f.open(Primary, a)
 	bulk := make([]byte, 48<<20)
 	_, _ = rand.Read(bulk)
@@ -153,11 +201,11 @@ func TestBulkPassesBothWaysAndOutlivesAHalfClose(t *testing.T) {
 
 	// While the server reads nothing, the relay stops reading too, and serves others.
 	eventually(t, "the flow stalls", func() bool {
-		before := f.Stats.FromClients[Primary].Load()
+		before := f.fromAllClients()
 		time.Sleep(50 * time.Millisecond)
-		return before > bufferBytes && before == f.Stats.FromClients[Primary].Load()
+		return before > bufferBytes && before == f.fromAllClients()
 	})
-	if taken := f.Stats.FromClients[Primary].Load(); taken >= int64(len(bulk)) {
+	if taken := f.fromAllClients(); taken >= int64(len(bulk)) {
 		t.Fatalf("the relay has buffered all %d bytes", taken)
 	}
 	other, _ := f.open(Primary, a)
@@ -167,7 +215,7 @@ func TestBulkPassesBothWaysAndOutlivesAHalfClose(t *testing.T) {
 	server.expect(bulk).endsWith("")
 	go func() { _, _ = server.Write(bulk); _ = server.Close() }()
 	client.expect(bulk).endsWith("")
-	eventually(t, "no session is left", func() bool { return f.Stats.Open[Primary].Load() == 0 })
+	eventually(t, "only the first session is left", func() bool { return f.Stats.Open[Primary].Load() == 1 })
 }
 
 func TestAConnectionIsHeldThroughEveryStageOfAHandover(t *testing.T) {
@@ -233,6 +281,28 @@ func TestRefusalsAreErrorsOfPostgreSQL(t *testing.T) {
 		return strings.Contains(f.client(Primary).say(hello).rest(), "pg_hba.conf on a")
 	})
 	eventually(t, "no session is left", func() bool { return f.Stats.Open[Primary].Load()+f.Stats.Held[Primary].Load() == 0 })
+}
+
+func TestTheHoldBoundsAServerThatNeverAnswers(t *testing.T) {
+	a := newServer(t, "a")
+	f := start(t, Options{Hold: time.Millisecond}, a.leads())
+	plain, negotiating, direct := f.client(Primary).say(hello), f.client(Primary).say(packet(sslCode, "")), f.client(Primary).say([]byte{tlsHandshake})
+	plain.endsWith(cannotConnectNow)
+	negotiating.expect([]byte("N")).say(hello).endsWith(cannotConnectNow)
+	direct.endsWith("")
+	eventually(t, "no session is left", func() bool { return f.Stats.Open[Primary].Load() == 0 })
+}
+
+func TestADirectHandshakeMayComeInPartsAndMove(t *testing.T) {
+	a, b := newServer(t, "a"), newServerAt(t, "b", "127.0.0.2:0")
+	f := start(t, Options{}, a.leads())
+	client := f.client(Primary).say([]byte("\x16first"))
+	silent := a.next().expect([]byte("\x16first"))
+	client.say([]byte("second"))
+	silent.expect([]byte("second"))
+	f.Route(b.leads())
+	b.next().expect([]byte("\x16firstsecond")).say([]byte("answer"))
+	client.expect([]byte("answer"))
 }
 
 func TestAGreetingThatServersHangUpOnIsGivenUp(t *testing.T) {

@@ -3,23 +3,11 @@ package relay
 import (
 	"container/list"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-// An end is one socket.
-type end struct {
-	fd      int
-	serial  int32
-	session *session
-	// events are those that epoll watches for.
-	events uint32
-	// unsent is what the socket would not take. Until it has, the other end is not read.
-	unsent []byte
-	// mute says that it is read no more.
-	mute bool
-}
 
 // An origin is where a session came from.
 type origin struct {
@@ -44,6 +32,8 @@ const (
 
 // A session is one client's connection. Until it is relayed, the client has
 // had nothing from a server that binds it, so it can move to another.
+//
+// The first loop always keeps tie, stranger and settled, whichever loop has the sockets.
 type session struct {
 	origin
 	phase          phase
@@ -52,6 +42,11 @@ type session struct {
 	tie            *tie
 	// awaits says that the client spoke last.
 	awaits bool
+	// querying says that the client may have something to cancel. The first loop reads it.
+	querying atomic.Bool
+	// reads counts towards settlingReads, and settled then points to the count that it is in.
+	reads   int
+	settled *int
 	// stranger is its place in Relay.strangers; nil once admitted.
 	stranger *list.Element
 	// onlyCancel is set on an encrypted connection past the limit.
@@ -72,41 +67,6 @@ type attempt struct {
 	failures, hangUps, doubts int
 	// refusal is the error that awaits the client's startup packet.
 	refusal []byte
-}
-
-func (r *Relay) newEnd(fd int, s *session) *end {
-	if fd >= len(r.ends) {
-		r.ends = append(r.ends, make([]*end, fd+1-len(r.ends))...)
-	}
-	r.serial++
-	r.ends[fd] = &end{fd: fd, serial: r.serial, session: s}
-	return r.ends[fd]
-}
-
-// watch sets the events to wake for. A socket with none leaves the set, which would report its hang-up for ever.
-func (r *Relay) watch(e *end, events uint32) {
-	operation := unix.EPOLL_CTL_MOD
-	switch {
-	case events == e.events:
-		return
-	case e.events == 0:
-		operation = unix.EPOLL_CTL_ADD
-	case events == 0:
-		operation = unix.EPOLL_CTL_DEL
-	}
-	if err := unix.EpollCtl(r.epoll, operation, e.fd, &unix.EpollEvent{Events: events, Fd: int32(e.fd), Pad: e.serial}); err != nil {
-		r.warn("cannot watch a socket; see fs.epoll.max_user_watches", "error", err)
-		_ = unix.Shutdown(e.fd, unix.SHUT_RDWR) // its peer must not wait for ever
-		return
-	}
-	e.events = events
-}
-
-func (r *Relay) closeEnd(e *end) {
-	if e != nil {
-		r.ends[e.fd] = nil
-		_ = unix.Close(e.fd)
-	}
 }
 
 func (r *Relay) enter(s *session, next phase) {
@@ -134,6 +94,14 @@ func (r *Relay) close(s *session) {
 	r.detach(s)
 	r.closeEnd(s.client)
 	r.enter(s, closed)
+	r.discharge(s)
+}
+
+// discharge takes a session that has ended off the counts.
+func (r *Relay) discharge(s *session) {
+	if s.settled != nil {
+		*s.settled--
+	}
 	if s.stranger != nil {
 		r.strangers.Remove(s.stranger)
 		return

@@ -22,8 +22,6 @@ type Stats struct {
 	Open, Held [2]atomic.Int64
 	Accepted   [2]atomic.Int64
 	Refused    [2][refusalKinds]atomic.Int64
-	// FromClients and FromServers are bytes.
-	FromClients, FromServers [2]atomic.Int64
 	// Retried counts the attempts on a server that failed, and Cut the sessions closed on a deposed primary.
 	Retried, Cut, Cancels atomic.Int64
 }
