@@ -49,17 +49,18 @@ func (a *agent) performOnPools(action ha.Action) ha.Event {
 		defer cancel()
 		return ha.PoolsPaused{Pause: ha.Pause{ID: action.ID, Pools: poolers.Pause(ctx, action.Pools)}}
 	case ha.ResumePools:
-		return ha.PoolsResumed{Pause: a.resumePools(poolers, action.Pause)}
+		return ha.PoolsResumed{Pause: a.resumePools(poolers, action)}
 	case ha.SavePauses:
 		return ha.PausesSaved{Err: a.pausesFile().Save(action.Pauses)}
 	}
 	panic("agent: unknown action")
 }
 
-func (a *agent) resumePools(poolers *pgbouncer.Poolers, pause ha.Pause) (left ha.Pause) {
-	if pause.Stuck {
+func (a *agent) resumePools(poolers *pgbouncer.Poolers, resume ha.ResumePools) (left ha.Pause) {
+	if resume.Stuck {
 		poolers.Warn = a.server.WarnSparingly
-	} else {
+	}
+	if !resume.AtOnce {
 		ctx, cancel := context.WithTimeout(a.ctx, routeTimeout)
 		defer cancel()
 		postgres := a.postgresConfig()
@@ -67,9 +68,9 @@ func (a *agent) resumePools(poolers *pgbouncer.Poolers, pause ha.Pause) (left ha
 	}
 	ctx, cancel := context.WithTimeout(a.ctx, resumeTimeout)
 	defer cancel()
-	left = ha.Pause{ID: pause.ID, Pools: poolers.Resume(ctx, pause.Pools)}
+	left = ha.Pause{ID: resume.ID, Pools: poolers.Resume(ctx, resume.Pools)}
 	if len(left.Pools) == 0 {
-		a.log.Info("resumed PgBouncer", "pools", pause.Pools, "paused_by", pause.ID.Owner)
+		a.log.Info("resumed PgBouncer", "pools", resume.Pools, "paused_by", resume.ID.Owner)
 	}
 	return left
 }

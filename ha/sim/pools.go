@@ -14,6 +14,8 @@ type pooler struct {
 	paused, byOperator bool
 	// busy says that a transaction in it does not end, and unreachable that no packet gets there.
 	busy, unreachable bool
+	// unrouted says that its route never comes to lead to a primary.
+	unrouted bool
 }
 
 func (h *host) poolOptions() ha.PoolOptions {
@@ -38,6 +40,8 @@ func (w *world) stagePooler(state string) bool {
 		w.pooler.byOperator = w.pooler.paused
 	case "busy", "unreachable", "well":
 		w.pooler.busy, w.pooler.unreachable = state == "busy", state == "unreachable"
+	case "unrouted":
+		w.pooler.unrouted = true
 	default:
 		return false
 	}
@@ -75,13 +79,11 @@ func (a *agent) performOnPools(action ha.Action) {
 			a.send(takes, ha.PoolsPaused{Pause: action.Pause})
 		})
 	case ha.ResumePools:
-		a.callPooler(2*time.Second, func(reached bool) {
-			if reached {
-				w.pausePooler(false)
-				action.Pools = nil
-			}
-			a.step(ha.PoolsResumed(action))
-		})
+		if w.pooler.unrouted && !action.AtOnce {
+			w.after(5*time.Second, &a.process, func() { a.resumePooler(action.Pause) })
+		} else {
+			a.resumePooler(action.Pause)
+		}
 	case ha.SavePauses:
 		a.whenDiskMoves(w.between(ms, 10*ms), func() {
 			if h.diskFull > 0 {
@@ -92,4 +94,14 @@ func (a *agent) performOnPools(action ha.Action) {
 			a.step(ha.PausesSaved{})
 		})
 	}
+}
+
+func (a *agent) resumePooler(pause ha.Pause) {
+	a.callPooler(2*time.Second, func(reached bool) {
+		if reached {
+			a.w.pausePooler(false)
+			pause.Pools = nil
+		}
+		a.step(ha.PoolsResumed{Pause: pause})
+	})
 }

@@ -90,7 +90,7 @@ func (s *Scenario) do(verb string, args []string) error {
 		s.set(name, value)
 	case "pgbouncer":
 		if !s.stagePooler(rest) {
-			return errors.New("write: pgbouncer paused, resumed, busy, unreachable or well")
+			return errors.New("write: pgbouncer paused, resumed, busy, unreachable, unrouted or well")
 		}
 	case "snapshot-etcd":
 		s.etcd.backup = s.etcd.store
