@@ -112,6 +112,9 @@ func (s *server) judge(w http.ResponseWriter, r *http.Request, passes check) (*S
 			return nil, 0
 		}
 	}
+	if p.query.Has("wait") && !s.awaitPass(w, r, &p, passes) {
+		return nil, 0
+	}
 	if passes(p) {
 		return p.Snapshot, http.StatusOK
 	}

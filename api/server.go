@@ -34,8 +34,7 @@ type server struct {
 	running context.Context
 	status  atomic.Pointer[encodedStatus]
 	headers atomic.Pointer[commonHeaders]
-	// watches counts the open streams of /watch.
-	watches atomic.Int32
+	watches watchSeats
 
 	scheduling sync.Mutex
 	scheduled  *restart

@@ -18,8 +18,6 @@ import (
 const (
 	watchPath = "/watch"
 	watchType = "application/x-ndjson"
-	// maxWatches is on top of maxConnections, so that streams and health checks never displace each other.
-	maxWatches = 128
 	// watchKeepAlive is the longest that a stream is silent.
 	watchKeepAlive = time.Second
 )
@@ -90,11 +88,12 @@ func MemberURLs(view *cluster.View, record *cluster.Record) []string {
 
 // serveWatch sends an announcement whenever that changes, and between them empty lines.
 func (s *server) serveWatch(w http.ResponseWriter, r *http.Request) {
-	defer s.watches.Add(-1)
-	if s.watches.Add(1) > maxWatches {
+	ctx, leave := s.watches.enter(r.Context(), clientAddress(r))
+	if leave == nil {
 		writeError(w, failure(http.StatusTooManyRequests, "This member serves %d watches already; close some, or use its health checks", maxWatches))
 		return
 	}
+	defer leave()
 	spareConnection(r)
 	control := http.NewResponseController(w)
 	_ = control.SetReadDeadline(time.Time{}) // were it to fail, the stream would end early, and be opened again
@@ -138,7 +137,7 @@ func (s *server) serveWatch(w http.ResponseWriter, r *http.Request) {
 		select {
 		case <-p.Superseded:
 		case <-timer.C:
-		case <-r.Context().Done():
+		case <-ctx.Done():
 			return
 		}
 	}

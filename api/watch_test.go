@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,6 +63,76 @@ func TestWatchesAreBoundedAndLeaveRoomForHealthChecks(t *testing.T) {
 	}
 	if _, _, err := (Client{URL: a.url}).call(t.Context(), http.MethodGet, "/primary", nil, nil); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestOneAddressCannotKeepOthersFromWatching(t *testing.T) {
+	a, _ := newPair(t)
+	var newest <-chan *Announcement
+	for range maxWatches {
+		newest = a.watch(t)
+		<-newest
+	}
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}
+	response, err := (&http.Client{Transport: &http.Transport{DialContext: dialer.DialContext}}).Get(a.url + watchPath)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		t.Fatalf("a watcher at another address gets %s", response.Status)
+	}
+	for range newest {
+		continue // until it has made room
+	}
+	if err := (Client{URL: a.url}).Watch(t.Context(), func(*Announcement) error { return context.Canceled }); !errors.Is(err, ErrNoWatch) {
+		t.Errorf("the attempt to take the place back ends with %v", err)
+	}
+}
+
+func TestWatchersWithOneEachDisplaceNobody(t *testing.T) {
+	var seats watchSeats
+	for i := range maxWatches + 1 {
+		if _, leave := seats.enter(t.Context(), netip.AddrFrom4([4]byte{10, 0, 0, byte(i)})); (leave != nil) != (i < maxWatches) {
+			t.Fatalf("watcher %d is admitted: %v", i, leave != nil)
+		}
+	}
+}
+
+func TestACheckWaitsOnlyForAServerThatIsDown(t *testing.T) {
+	a, _ := newPair(t)
+	check := func(wait, state string) string {
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, a.url+"/primary?wait="+wait, nil)
+		request.Header.Set(haproxyState, state)
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			return err.Error()
+		}
+		defer func() { _ = response.Body.Close() }()
+		body, _ := io.ReadAll(response.Body)
+		return fmt.Sprint(response.StatusCode, " ", string(body))
+	}
+	a.update(func(s *Snapshot) { s.Status.Writable, s.Superseded = false, make(chan struct{}) })
+	for _, c := range []struct{ wait, state, want string }{
+		{"1ms", "DOWN; name=primary/a", "503 " + stillDown},
+		{"1ms", "", "503 " + stillDown},
+		{"5s", "UP 7/8; name=primary/a", "503 {"},
+		{"5s", "NOLB; name=primary/a", "503 {"},
+		{"6s", "", "400 wait must"},
+		{"soon", "UP", "400 wait must"},
+	} {
+		if got := check(c.wait, c.state); !strings.HasPrefix(got, c.want) {
+			t.Errorf("wait=%s in state %q is answered %q", c.wait, c.state, got)
+		}
+	}
+	time.AfterFunc(50*time.Millisecond, func() {
+		a.update(func(s *Snapshot) {
+			defer close(s.Superseded)
+			s.Status.Writable, s.Superseded = true, nil
+		})
+	})
+	if got := check("5s", "DOWN"); !strings.HasPrefix(got, "200 {") {
+		t.Errorf("a check that waits for the promotion is answered %q", got)
 	}
 }
 
