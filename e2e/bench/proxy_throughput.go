@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -10,9 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -23,7 +22,8 @@ import (
 )
 
 const (
-	selectSeconds   = 2
+	// directRuns are few, since the direct rate is only for scale.
+	directRuns      = 2
 	idleConnections = 5000
 	idleTargetMB    = 100
 )
@@ -40,6 +40,9 @@ listen primary
   bind %s
   server primary %s
 `
+
+// selectPaths are the ways that are compared.
+type selectPaths struct{ direct, proxy, haproxy selectPath }
 
 // A selectPath is one way to the primary. Its job is nil for the direct one.
 type selectPath struct {
@@ -58,7 +61,8 @@ func proxyThroughput(ctx context.Context, p plan) error {
 		if err != nil {
 			return err
 		}
-		header("pgbench -S, median transactions a second", "Direct", "pgbaton proxy", "HAProxy", "Proxy's CPU a transaction", "HAProxy's", "Target")
+		header("pgbench -S, median transactions a second", "Direct", "pgbaton proxy", "HAProxy", "Proxy ÷ HAProxy, median of rounds", "Mean, ± 2 standard errors",
+			"Proxy's CPU a transaction", "HAProxy's", "Target")
 		for _, load := range []struct {
 			title string
 			args  []string
@@ -68,7 +72,7 @@ func proxyThroughput(ctx context.Context, p plan) error {
 			{"200 clients", []string{"--client=200", "--jobs=2"}},
 			{"4 clients, a connection for each (-C)", []string{"--client=4", "--jobs=2", "--connect"}},
 		} {
-			if err := compareSelects(ctx, l, paths, p.runs, load.title, load.args); err != nil {
+			if err := paths.compare(ctx, l, p.runs, load.title, load.args); err != nil {
 				return err
 			}
 		}
@@ -76,9 +80,9 @@ func proxyThroughput(ctx context.Context, p plan) error {
 	})
 }
 
-func openSelectPaths(ctx context.Context, l *lab.Lab) ([]selectPath, error) {
+func openSelectPaths(ctx context.Context, l *lab.Lab) (*selectPaths, error) {
 	direct, balanced := net.JoinHostPort(l.Nodes[0].IP, "5432"), net.JoinHostPort(l.Clients.IP, "6000")
-	if _, err := l.Clients.Run(ctx, "pgbench", "--initialize", "--quiet", "postgres://"+direct); err != nil {
+	if err := fill(ctx, l, l.Nodes[0], megabytesPerScale); err != nil {
 		return nil, err
 	}
 	proxy, err := l.StartProxy(ctx)
@@ -99,60 +103,70 @@ func openSelectPaths(ctx context.Context, l *lab.Lab) ([]selectPath, error) {
 		_, err := l.Clients.Run(starting, "psql", "postgres://"+balanced, "--command=")
 		return err
 	})
-	return []selectPath{{"direct", direct, nil}, {"proxy", proxy.Primary, proxy.Job}, {"HAProxy", balanced, haproxy}}, err
+	return &selectPaths{
+		direct:  selectPath{"direct", direct, nil},
+		proxy:   selectPath{"proxy", proxy.Primary, proxy.Job},
+		haproxy: selectPath{"HAProxy", balanced, haproxy},
+	}, err
 }
 
-// compareSelects takes the paths in turn, from another one in each run, so that drift favours none.
-func compareSelects(ctx context.Context, l *lab.Lab, paths []selectPath, runs int, title string, args []string) error {
-	rates, costs := make([][]float64, len(paths)), make([][]time.Duration, len(paths))
-	for run := range runs {
-		for turn := range paths {
-			i := (run + turn) % len(paths)
-			rate, cost, err := paths[i].measure(ctx, l, args)
-			if err != nil {
-				return fmt.Errorf("%s, %s: %w", paths[i].name, title, err)
-			}
-			log.Printf("proxy-throughput, %s, %s: %.0f a second, %v each", title, paths[i].name, rate, cost)
-			rates[i], costs[i] = append(rates[i], rate), append(costs[i], cost)
+// compare runs the two proxies back to back in each round, and swaps their order in
+// the next. The machine's speed drifts by more than they differ, but slowly.
+func (p *selectPaths) compare(ctx context.Context, l *lab.Lab, runs int, title string, args []string) error {
+	var direct, proxy, haproxy selectSeries
+	for range directRuns { // these also warm the server up
+		if err := direct.add(ctx, l, p.direct, args); err != nil {
+			return err
 		}
 	}
-	middle := func(i int) float64 {
-		slices.Sort(rates[i])
-		return (rates[i][(runs-1)/2] + rates[i][runs/2]) / 2
+	var ratios []float64
+	for round := range 2 * max(1, runs*3/4) {
+		turns := []func() error{
+			func() error { return proxy.add(ctx, l, p.proxy, args) },
+			func() error { return haproxy.add(ctx, l, p.haproxy, args) },
+		}
+		if err := errors.Join(turns[round%2](), turns[1-round%2]()); err != nil {
+			return err
+		}
+		ratios = append(ratios, proxy.rates[round]/haproxy.rates[round])
+		log.Printf("proxy-throughput, %s: %.0f a second, and HAProxy %.0f", title, proxy.rates[round], haproxy.rates[round])
 	}
-	rate := func(i int) string { return fmt.Sprintf("%.0f", middle(i)) }
-	cost := func(i int) string { return fmt.Sprintf("%.1f µs", median(costs[i]).Seconds()*1e6) }
-	row(title, rate(0), rate(1), rate(2), cost(1), cost(2), judge("HAProxy's rate", middle(1) >= middle(2)))
+	mean, margin := pairedRatio(proxy.rates, haproxy.rates)
+	row(title, direct.rate(), proxy.rate(), haproxy.rate(), fmt.Sprintf("%.3f", median(ratios)), fmt.Sprintf("%.3f ± %.3f", mean, margin),
+		proxy.cost(), haproxy.cost(), judge("HAProxy's rate", median(ratios) >= 1))
 	return nil
 }
 
-var selectResult = regexp.MustCompile(`(?s)actually processed: ([1-9]\d*).*tps = ([\d.]+)`)
+// A selectSeries is one path's runs under one load.
+type selectSeries struct {
+	rates []float64
+	// cpu is summed over the runs, since the kernel tells it only to 10 ms.
+	cpu          time.Duration
+	transactions int
+}
 
-// measure returns transactions a second, and the path's own processor time for each.
-func (s selectPath) measure(ctx context.Context, l *lab.Lab, args []string) (rate float64, cost time.Duration, err error) {
-	used := func() (cpu time.Duration, err error) {
-		if s.job != nil {
-			cpu, _, err = s.job.Cost()
-		}
-		return cpu, err
+func (s *selectSeries) rate() string { return fmt.Sprintf("%.0f", median(s.rates)) }
+
+func (s *selectSeries) cost() string {
+	return fmt.Sprintf("%.1f µs", s.cpu.Seconds()*1e6/float64(s.transactions))
+}
+
+func (s *selectSeries) add(ctx context.Context, l *lab.Lab, path selectPath, args []string) error {
+	before, beforeErr := path.cpu()
+	count, rate, err := pgbench(ctx, l, slices.Concat([]string{"--select-only"}, args, []string{"postgres://" + path.address})...)
+	after, afterErr := path.cpu()
+	if err := errors.Join(beforeErr, err, afterErr); err != nil {
+		return fmt.Errorf("%s, %v: %w", path.name, args, err)
 	}
-	before, err := used()
-	if err != nil {
-		return 0, 0, err
+	s.rates, s.cpu, s.transactions = append(s.rates, rate), s.cpu+after-before, s.transactions+count
+	return nil
+}
+
+func (p selectPath) cpu() (used time.Duration, err error) {
+	if p.job != nil {
+		used, _, err = p.job.Cost()
 	}
-	command := slices.Concat([]string{"pgbench", "--select-only", "--no-vacuum", fmt.Sprint("--time=", selectSeconds)}, args, []string{"postgres://" + s.address})
-	output, err := l.Clients.Run(ctx, command...)
-	if err != nil {
-		return 0, 0, err
-	}
-	result := selectResult.FindStringSubmatch(output)
-	if result == nil {
-		return 0, 0, fmt.Errorf("pgbench gave no result:\n%s", output)
-	}
-	count, _ := strconv.Atoi(result[1]) // the pattern admits only numbers
-	rate, _ = strconv.ParseFloat(result[2], 64)
-	after, err := used()
-	return rate, (after - before) / time.Duration(count), err
+	return used, err
 }
 
 // measureIdleConnections uses an echo server, since PostgreSQL would need a process for each.

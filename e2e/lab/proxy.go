@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"strconv"
 	"syscall"
 	"time"
@@ -37,6 +38,9 @@ func (h *Host) StartProxy(ctx context.Context, port int, args ...string) (_ *Pro
 	at := func(offset int) string { return net.JoinHostPort(h.IP, strconv.Itoa(port+offset)) }
 	p := &Proxy{Primary: at(0), Replica: at(1), HTTP: at(2), host: h}
 	command := []string{"pgbaton", "proxy", "--primary-listen", p.Primary, "--replica-listen", p.Replica, "--http-listen", p.HTTP}
+	if loops := os.Getenv("GOMAXPROCS"); loops != "" {
+		command = append([]string{"env", "GOMAXPROCS=" + loops}, command...)
+	}
 	if p.Job, err = h.Start(append(command, args...)...); err != nil {
 		return nil, err
 	}
