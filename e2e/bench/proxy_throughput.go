@@ -69,7 +69,7 @@ func proxyThroughput(ctx context.Context, p plan) error {
 		}{
 			{"1 client", []string{"--client=1"}},
 			{"16 clients", []string{"--client=16", "--jobs=2"}},
-			{"200 clients", []string{"--client=200", "--jobs=2"}},
+			{"200 clients", []string{"--client=200", "--jobs=2", "--time=2"}}, // connecting takes much of the first second
 			{"4 clients, a connection for each (-C)", []string{"--client=4", "--jobs=2", "--connect"}},
 		} {
 			if err := paths.compare(ctx, l, p.runs, load.title, load.args); err != nil {
