@@ -17,7 +17,7 @@ import (
 
 const (
 	restTarget = 7
-	// restClients stays within the five connections that Patroni lets wait to be accepted, plus those that it serves.
+	// restClients keep two cores busy, yet are too few to overflow a short accept queue.
 	restClients = 6
 )
 

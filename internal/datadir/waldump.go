@@ -76,7 +76,13 @@ func (d *Dir) lastRecord(ctx context.Context, from wal.Position) (record, error)
 		}
 		near = max(near, lastGood)
 	} else if complaint == "" {
-		near = max(near, g.pageStart(limit-1))
+		// The segment is full, or ends in a switch and padding.
+		segment := g.SegmentStart(limit - 1)
+		length, err := d.WrittenLength(wal.Position{Timeline: from.Timeline, LSN: segment})
+		if err != nil {
+			return record{}, err
+		}
+		near = max(near, g.pageStart(segment+wal.LSN(length)-1))
 	}
 	// Step back until a record starts in view.
 	for step := wal.LSN(g.PageSize); ; step *= 4 {
