@@ -29,5 +29,5 @@ func pairedRatio(a, b []float64) (ratio, margin float64) {
 	}
 	n := float64(len(a))
 	ratio = math.Exp(sum / n)
-	return ratio, ratio * 2 * math.Sqrt((squares-sum*sum/n)/(n-1)/n)
+	return ratio, ratio * 2 * math.Sqrt(max(squares-sum*sum/n, 0)/(n-1)/n)
 }

@@ -53,6 +53,10 @@ func (l *Lab) login(ctx context.Context, address, database, user, password strin
 		return nil, err
 	}
 	config.User, config.Password, config.DialFunc = user, password, l.Dial
+	if l.trust != nil {
+		config.TLSConfig = l.trust.Clone()
+		config.TLSConfig.ServerName = config.Host
+	}
 	return pgconn.ConnectConfig(ctx, config)
 }
 
