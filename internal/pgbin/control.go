@@ -14,13 +14,10 @@ import (
 // A ClusterState is the state that a control file records.
 type ClusterState string
 
-// The states of a server that is not starting or stopping.
+// The states of a server that was shut down.
 const (
 	ShutDown           ClusterState = "shut down"
 	ShutDownInRecovery ClusterState = "shut down in recovery"
-	InCrashRecovery    ClusterState = "in crash recovery"
-	InArchiveRecovery  ClusterState = "in archive recovery"
-	InProduction       ClusterState = "in production"
 )
 
 // Control is the content of a control file.
