@@ -27,7 +27,7 @@ postgresql:
     - data-checksums
     - encoding: UTF8
 
-# The dynamic settings of docs/settings.md, such as failover_timeout or slots.
+# The keys of docs/settings.md, such as failover_timeout or slots.
 settings:
   synchronous_mode: quorum
 
