@@ -13,6 +13,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
+
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 const (
@@ -68,7 +70,7 @@ func (s *Store) setEndpoints(from source, urls []string) error {
 
 // followMembers keeps endpoints for the URLs that etcd's members advertise.
 func (s *Store) followMembers(ctx context.Context) {
-	for ok := true; ok; ok = sleep(ctx, membersInterval) {
+	for ok := true; ok; ok = clock.Sleep(ctx, membersInterval) {
 		list, err := hedge(ctx, s, patient, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberListResponse, error) {
 			return pb.NewClusterClient(conn).MemberList(ctx, &pb.MemberListRequest{})
 		})
@@ -109,7 +111,7 @@ func thisHost(url string) bool {
 
 // followSRV keeps endpoints for what the SRV records last listed.
 func (s *Store) followSRV() {
-	for wait := time.Duration(0); sleep(s.open, wait); {
+	for wait := time.Duration(0); clock.Sleep(s.open, wait); {
 		urls, err := s.lookUpSRV()
 		if err == nil {
 			err = s.setEndpoints(fromSRV, urls)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/dnstest"
 )
@@ -33,7 +34,7 @@ func TestEtcdIsFoundOnceItsSRVRecordsAppear(t *testing.T) {
 	defer cancel()
 	m := &member{Store: store, t: t, ctx: ctx}
 	go store.Watch(ctx, m.seen.Store)
-	for store.srvFailure.Load() == nil && sleep(ctx, time.Millisecond) {
+	for store.srvFailure.Load() == nil && clock.Sleep(ctx, time.Millisecond) {
 	}
 	brief, cancelBrief := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancelBrief()

@@ -14,6 +14,7 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgtest"
 )
@@ -100,7 +101,7 @@ func join(t *testing.T, name string, etcd config.Etcd, addresses ...string) *mem
 
 func (m *member) await(what string, holds func(*Snapshot) bool) *Snapshot {
 	m.t.Helper()
-	for sleep(m.ctx, time.Millisecond) {
+	for clock.Sleep(m.ctx, time.Millisecond) {
 		if s := m.seen.Load(); s != nil && holds(s) {
 			return s
 		}

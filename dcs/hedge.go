@@ -88,13 +88,3 @@ func hedge[T any](ctx context.Context, s *Store, wait pace, send request[T]) (T,
 		}
 	}
 }
-
-// sleep reports whether ctx outlasted d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

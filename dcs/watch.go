@@ -11,6 +11,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 // probeInterval is how often each endpoint is read, since a watch says
@@ -67,7 +69,7 @@ func (s *Store) setDeliver(deliver func(*Snapshot)) {
 // keepProbing also keeps the endpoint's token fresh, and logs changes in its health.
 func (s *Store) keepProbing(ctx context.Context, e *endpoint) {
 	failing := false
-	for sleep(ctx, probeInterval) {
+	for clock.Sleep(ctx, probeInterval) {
 		r, err := attempt(ctx, e, s.reading(&pb.TxnRequest{}))
 		if err == nil {
 			s.accept(r)
@@ -97,7 +99,7 @@ func (s *Store) keepWatching(ctx context.Context, e *endpoint) {
 			}
 		}
 		s.options.Log.Trace("a watch ended", "endpoint", e.url, "error", err)
-		if !sleep(ctx, delay) {
+		if !clock.Sleep(ctx, delay) {
 			return
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/ha"
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/procs"
 	"github.com/pgbaton/pgbaton/internal/slots"
@@ -132,14 +133,9 @@ func (a *agent) inspect(ctx context.Context) (pgstate.Data, error) {
 }
 
 func (a *agent) tendSavedWAL() {
-	for {
+	for ok := true; ok; ok = clock.Sleep(a.ctx, time.Hour) {
 		if err := a.repairer.TendSavedWAL(a.ctx); err != nil && a.ctx.Err() == nil {
 			a.log.Warn("cannot archive or prune saved WAL", "error", err)
-		}
-		select {
-		case <-time.After(time.Hour):
-		case <-a.ctx.Done():
-			return
 		}
 	}
 }

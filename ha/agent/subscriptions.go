@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pgbaton/pgbaton/api"
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/postgres"
@@ -22,12 +23,7 @@ const (
 func (a *agent) startSubscriptions() {
 	keeper := subscriptions.NewKeeper(a.ctx, a.server)
 	go func() {
-		for {
-			select {
-			case <-a.ctx.Done():
-				return
-			case <-time.After(subscriptionsInterval):
-			}
+		for clock.Sleep(a.ctx, subscriptionsInterval) {
 			s := a.Snapshot()
 			err := a.tendSubscriptions(keeper, s)
 			if err != nil && a.ctx.Err() == nil && !postgres.Down(err) && undisturbed(s, a.Snapshot()) {
