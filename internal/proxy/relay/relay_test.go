@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -22,6 +23,12 @@ const (
 	patience  = 30 * time.Second
 	testLoops = 3
 )
+
+// Many relays run at once here, and each busy loop keeps a processor to itself.
+func TestMain(m *testing.M) {
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) * (testLoops + 1))
+	m.Run()
+}
 
 func packet(code uint32, body string) []byte {
 	return append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(8+len(body))), code), body...)

@@ -112,6 +112,9 @@ func (r *Relay) discharge(s *session) {
 
 // isLocal reports whether the client is on the proxy's own host.
 func (s *session) isLocal() bool {
+	if s.address.IsLoopback() {
+		return true
+	}
 	own, _ := unix.Getsockname(s.client.fd) // the zero address matches nothing
-	return s.address.IsLoopback() || s.address == addressOf(own)
+	return s.address == addressOf(own)
 }
