@@ -23,6 +23,7 @@ const (
 	keepaliveInterval = 10 * time.Second
 	// gRPC also makes this the socket's TCP_USER_TIMEOUT.
 	keepaliveTimeout = 3 * time.Second
+	flowWindow       = 4 << 20
 	// attemptTimeout bounds one request to one endpoint.
 	attemptTimeout = 5 * time.Second
 	// loginTimeout is shorter, since other requests queue behind a login.
@@ -61,6 +62,9 @@ func dial(url string, access *access) (*endpoint, error) {
 		DialOptions: []grpc.DialOption{
 			grpc.WithTransportCredentials(transport),
 			grpc.WithNoProxy(),
+			// With windows that adapt, a ping follows every answer.
+			grpc.WithStaticConnWindowSize(flowWindow),
+			grpc.WithStaticStreamWindowSize(flowWindow),
 			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64 << 20)),
 			grpc.WithConnectParams(grpc.ConnectParams{
 				Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 800 * time.Millisecond},

@@ -23,10 +23,16 @@ ORDER BY d.datname, s.subname`
 
 // impatient transactions never queue for long. Others would queue behind them:
 // for the lock, or for the session that the look shares with the slots.
-var impatient = pgx.TxOptions{BeginQuery: `BEGIN; SET LOCAL lock_timeout = '100ms'`}
+var impatient = pgx.TxOptions{BeginQuery: `BEGIN; ` + impatience}
+
+const impatience = `SET LOCAL lock_timeout = '100ms'`
 
 func look(ctx context.Context, server *postgres.Server) (found []Subscription, err error) {
 	err = server.Chores().Do(ctx, func(conn *pgx.Conn) error {
+		// Most clusters have none, which one round trip can tell.
+		if some, err := conn.Exec(ctx, impatience+`; SELECT FROM pg_subscription LIMIT 1`); err != nil || some.RowsAffected() == 0 {
+			return err
+		}
 		return pgx.BeginTxFunc(ctx, conn, impatient, func(tx pgx.Tx) error {
 			rows, _ := tx.Query(ctx, lookQuery)
 			found, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Subscription])
