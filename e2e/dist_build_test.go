@@ -120,6 +120,8 @@ func (w workshop) files(t *testing.T) {
 		}
 		_ = program.Close()
 	}
+	// An agent maps nearly all of its file. These mark an etcd server, and reflection that keeps every unused method.
+	has(`grep -aoF -e go.etcd.io/etcd/server/v3/embed. -e 'reflect.Value.Methods' -e 'template.(*state).evalField' bin/pgbaton || echo lean`, "lean")
 	has(`cp bin/pgbaton alone; ./alone demo || echo "status $?"`, "pgbaton-demo", "copy it there", "status 1")
 	for _, name := range []string{"pgbaton", "pgbatonctl"} {
 		has("bash -n share/bash-completion/completions/" + name + "; zsh -n share/zsh/site-functions/_" + name)

@@ -12,6 +12,7 @@ import (
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/configcheck"
 	"github.com/pgbaton/pgbaton/internal/configgen"
+	"github.com/pgbaton/pgbaton/internal/heap"
 )
 
 // A task is what the flags ask to be done with the configuration. By default it is run.
@@ -50,6 +51,7 @@ func (t *task) run(command *cobra.Command, args []string) error {
 		}
 		return deliver(command, member, path)
 	}
+	heap.Adapt()
 	return agent.Main(path)
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgbaton/pgbaton/internal/guard"
+	_ "github.com/pgbaton/pgbaton/internal/guard/entry" // `pgbaton guard` never gets as far as main
 	"github.com/pgbaton/pgbaton/internal/version"
 )
 
@@ -24,12 +24,7 @@ func main() {
 		RunE:              task.run,
 	}
 	task.addFlags(root)
-	root.AddCommand(demoCommand(), proxyCommand(), &cobra.Command{
-		Use:                guard.Command,
-		Hidden:             true,
-		DisableFlagParsing: true,
-		RunE:               func(_ *cobra.Command, args []string) error { return guard.Main(args) },
-	})
+	root.AddCommand(demoCommand(), proxyCommand())
 	if root.Execute() != nil {
 		os.Exit(1)
 	}

@@ -62,8 +62,8 @@ func spawn(ctx context.Context, opts Options) error {
 	defer func() { _ = ready.Close() }()
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{os.Args[0], Command, opts.DataDir, opts.RunDir, opts.Grace.String()},
-		// More would only cost memory. With one, a fork that hangs on the disk would hold up the enforcer.
-		Env: append(os.Environ(), "GOMAXPROCS=2"),
+		// These save memory. With one processor, a fork that hangs on the disk would hold up the enforcer.
+		Env: append(os.Environ(), "GOMAXPROCS=2", "GOGC=25"),
 		Dir: "/", Stdout: os.Stdout, Stderr: os.Stderr, ExtraFiles: []*os.File{readyEnd},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}

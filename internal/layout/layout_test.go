@@ -27,6 +27,7 @@ var fences = []fence{
 	{"work on a server touches no etcd", `promote|rewind`, `dcs|api|ha(/.*)?`, ``},
 	{"nothing internal imports upward", `internal/.*`, `api|dcs|ha(/.*)?|promote|rewind`, ``},
 	{"the agent is not built from its clients", `api|dcs|ha(/.*)?|promote|rewind`, `internal/(cli|demo|proxy.*)`, ``},
+	{"only the demo's own program holds an etcd server", `cmd/pgbaton(ctl)?|internal/.*`, `internal/demo`, ``},
 	{"the product is not built from its tests", `api|dcs|ha|ha/agent|promote|rewind|cmd/.*|internal/.*`, `e2e.*|ha/sim.*`, ``},
 }
 
