@@ -82,7 +82,7 @@ func (load *EtcdLoad) addConnections(h *Host) error {
 	if err != nil {
 		return err
 	}
-	sockets, err := network.NetTCP()
+	sockets, err := network.NetTCP() //nolint:staticcheck // deprecated as slow, but the table is small, and netlink would need the host's namespace
 	for _, socket := range sockets {
 		for _, node := range h.lab.Nodes {
 			if socket.St == unix.BPF_TCP_ESTABLISHED && socket.RemAddr.String() == node.IP {
