@@ -11,6 +11,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/postgres"
+	"github.com/pgbaton/pgbaton/internal/procs"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
 
@@ -133,7 +134,7 @@ func (d *drainer) step(ctx context.Context, conn *pgx.Conn) (bool, error) {
 		err = errNotStandby
 	case r.paused:
 		err = d.resume(ctx, conn)
-	case r.waitEvent == "RestoreCommand", r.waitEvent == "" && r.startup != 0 && postgres.HasChildren(r.startup):
+	case r.waitEvent == "RestoreCommand", r.waitEvent == "" && r.startup != 0 && procs.HasChildren(r.startup):
 		// PostgreSQL 14 has no wait event for it.
 		err = d.interruptRestore(ctx, r.startup)
 	case postgres.ReplayState(r.waitType, r.waitEvent) == pgstate.Held && r.waitEvent != "RecoveryApplyDelay":

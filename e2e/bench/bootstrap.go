@@ -23,7 +23,7 @@ const (
 
 // studyBootstrap times the way from empty directories to a primary with two streaming standbys.
 func studyBootstrap(ctx context.Context, p plan) error {
-	ours, theirs, err := besidePatroni(ctx, p, func(s system) (c comparison, err error) {
+	ours, theirs, err := besidePatroni(p, func(s system) (c comparison, err error) {
 		for range p.runs {
 			if err := c.bootstrapOnce(ctx, s); err != nil {
 				return c, err

@@ -43,7 +43,7 @@ type ctlTimes map[string][]time.Duration
 
 // studyCtl times whole commands of pgbatonctl and patronictl, each on its own agents' cluster.
 func studyCtl(ctx context.Context, p plan) error {
-	ours, theirs, err := besidePatroni(ctx, p, func(s system) (ctlTimes, error) {
+	ours, theirs, err := besidePatroni(p, func(s system) (ctlTimes, error) {
 		times := ctlTimes{}
 		return times, withCluster(ctx, s, lab.Options{}, func(l *lab.Lab) error { return times.measure(ctx, l, s, p.runs) })
 	})

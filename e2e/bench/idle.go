@@ -45,9 +45,6 @@ type idleCounters struct {
 
 // studyIdle watches every cluster over the same window, beside an etcd that has no clients.
 func studyIdle(ctx context.Context, p plan) (err error) {
-	if err := lab.UseReleaseBuild(ctx); err != nil {
-		return err
-	}
 	options := lab.Options{SeparateEtcd: true}
 	bare, err := lab.New(ctx, options)
 	if err != nil {

@@ -127,6 +127,9 @@ func run() error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	if err := lab.UseReleaseBuild(ctx); err != nil {
+		return err
+	}
 	if err := printSetting(p); err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ type restFigures struct {
 
 // studyREST loads the primary's REST API with wrk, on a new connection for each request.
 func studyREST(ctx context.Context, p plan) error {
-	ours, theirs, err := besidePatroni(ctx, p, func(s system) (f *restFigures, err error) {
+	ours, theirs, err := besidePatroni(p, func(s system) (f *restFigures, err error) {
 		err = withCluster(ctx, s, lab.Options{}, func(l *lab.Lab) error {
 			f, err = measureREST(ctx, l, s, p.runs)
 			return err

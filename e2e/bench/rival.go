@@ -1,21 +1,15 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"time"
-
-	"github.com/pgbaton/pgbaton/e2e/lab"
 )
 
 // rivalName is the system that the studies of interfaces compare with.
 const rivalName = "patroni-tuned"
 
-// besidePatroni measures pgbaton as it is released, and then the rival. If that was not asked for, theirs is zero.
-func besidePatroni[T any](ctx context.Context, p plan, measure func(system) (T, error)) (ours, theirs T, err error) {
-	if err := lab.UseReleaseBuild(ctx); err != nil {
-		return ours, theirs, err
-	}
+// besidePatroni measures pgbaton, and then the rival. If that was not asked for, theirs is zero.
+func besidePatroni[T any](p plan, measure func(system) (T, error)) (ours, theirs T, err error) {
 	for _, s := range p.systems {
 		switch {
 		case s.isPgbaton():

@@ -131,67 +131,6 @@ func (s *Server) launch(ctx context.Context, args []string) error {
 	return nil
 }
 
-// lingerPatience is how long WAL senders and the archiver get to finish after
-// the shutdown checkpoint.
-const lingerPatience = 200 * time.Millisecond
-
-// Stop returns once no process of the server is left. It tries a fast shutdown
-// for up to grace, then kills.
-func (s *Server) Stop(ctx context.Context, grace time.Duration) error {
-	s.Changed()
-	defer s.Changed()
-	if r, _, err := s.current(ctx); err == nil && r != nil {
-		if grace > 0 {
-			s.shutDown(ctx, r, grace)
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		// One that is just starting may not yet be recognisable to Kill.
-		_ = r.process.Signal(syscall.SIGKILL)
-		select {
-		case <-r.process.Exited():
-		case <-time.After(lingerPatience): // It may be stuck on its disk.
-		case <-ctx.Done():
-		}
-	}
-	if err := procs.Kill(ctx, s.dir.Path()); err != nil {
-		return fmt.Errorf("stop PostgreSQL: %w", err)
-	}
-	return nil
-}
-
-// shutDown returns when the postmaster has exited or is no longer worth waiting for.
-func (s *Server) shutDown(ctx context.Context, r *run, grace time.Duration) {
-	ctx, cancel := context.WithTimeout(ctx, grace)
-	defer cancel()
-	s.dismissConsumers(ctx)
-	if r.awaitLockFile(ctx) != nil || r.process.Signal(syscall.SIGINT) != nil {
-		return
-	}
-	// Most shutdowns are over before the first look at pg_control.
-	ticker := time.NewTicker(50 * time.Millisecond)
-	defer ticker.Stop()
-	var lingered <-chan time.Time
-	for {
-		select {
-		case <-r.process.Exited():
-			return
-		case <-ctx.Done():
-			s.log.Warn("PostgreSQL has not finished shutting down", "grace", grace)
-			return
-		case <-lingered:
-			s.log.Info("PostgreSQL has shut down cleanly; ending the processes that linger")
-			return
-		case <-ticker.C:
-			if control, err := s.bin().ControlData(ctx, s.dir.Path()); err == nil && control.Clean() {
-				ticker.Stop()
-				lingered = time.After(lingerPatience)
-			}
-		}
-	}
-}
-
 // CheckPort fails if another program holds the port of a stopped server.
 func (s *Server) CheckPort() error {
 	if s.run.Load().alive() {

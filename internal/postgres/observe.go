@@ -68,6 +68,9 @@ func (s *Server) observe(ctx context.Context) pgstate.Observation {
 		if r == nil {
 			return pgstate.Observation{State: pgstate.Stopped, Detail: stopped.detail, ChildCrashed: stopped.childCrashed}
 		}
+		if r.spent.Err() != nil {
+			return pgstate.Observation{State: pgstate.Stopped, Detail: wasShutDown}
+		}
 		p := s.ask(r)
 		select {
 		case <-p.done:
@@ -75,6 +78,7 @@ func (s *Server) observe(ctx context.Context) pgstate.Observation {
 				return p.answer
 			}
 		case <-r.process.Exited():
+		case <-r.spent.Done():
 		case <-ctx.Done():
 		}
 		if ctx.Err() != nil {

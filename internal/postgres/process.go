@@ -1,8 +1,6 @@
 package postgres
 
 import (
-	"fmt"
-	"os"
 	"syscall"
 
 	"github.com/pgbaton/pgbaton/internal/procs"
@@ -15,11 +13,4 @@ func Signal(pid int, signal syscall.Signal) {
 		_ = process.Signal(signal)
 		process.Close()
 	}
-}
-
-// HasChildren cheaply says whether a single-threaded process has a child. If
-// the kernel does not tell, it says that there may be one.
-func HasChildren(pid int) bool {
-	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
-	return err != nil || len(children) > 0
 }

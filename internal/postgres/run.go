@@ -19,6 +19,9 @@ type run struct {
 	// process is nil if the postmaster was gone before it could be opened.
 	process  *procs.Process
 	lockPath string
+	// spent ends when nothing is left of the server but a postmaster that is about to exit.
+	spent context.Context
+	spend context.CancelFunc
 
 	mu sync.Mutex
 	// lockFile is postmaster.pid. Held open, it still tells how far the
@@ -35,6 +38,8 @@ type lockInfo struct {
 const (
 	statusStarting = "starting"
 	statusStopping = "stopping"
+
+	wasShutDown = "PostgreSQL was shut down"
 )
 
 func parseLockFile(content []byte) lockInfo {
@@ -112,6 +117,7 @@ func (s *Server) lockPath() string { return filepath.Join(s.dir.Path(), "postmas
 // track makes a postmaster the current one. The caller holds s.tracking.
 func (s *Server) track(pid int, process *procs.Process) *run {
 	r := &run{pid: pid, process: process, lockPath: s.lockPath()}
+	r.spent, r.spend = context.WithCancel(context.Background())
 	s.stopped = stoppedState{}
 	s.run.Store(r)
 	s.Changed()
@@ -120,6 +126,7 @@ func (s *Server) track(pid int, process *procs.Process) *run {
 			_ = r.awaitLockFile(s.life) // An early exit is reported just below.
 			select {
 			case <-process.Exited():
+			case <-r.spent.Done():
 			case <-s.life.Done():
 				r.release()
 			}
@@ -221,7 +228,7 @@ func (s *Server) explainExit(ctx context.Context, r *run, lockFileLeft bool) (de
 	case !known && lockFileLeft:
 		return "the postmaster was killed", false
 	case status == statusStopping, known && exit.ExitStatus() == 0:
-		return "PostgreSQL was shut down", false
+		return wasShutDown, false
 	case status == "":
 		return "PostgreSQL did not start: " + s.explainFailedStart(ctx), false
 	case status == statusStarting:

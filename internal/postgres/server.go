@@ -34,7 +34,8 @@ type Options struct {
 	Dir      *datadir.Dir
 	Launcher Launcher
 	Config   config.PostgreSQL
-	// OnExit is called the moment a postmaster, started or adopted, exits.
+	// OnExit is called the moment a postmaster, started or adopted, exits,
+	// or during Stop has nothing else left to do.
 	OnExit func()
 	Log    hclog.Logger
 }

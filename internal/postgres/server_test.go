@@ -176,3 +176,26 @@ func TestMoreAcknowledgementsBindEverySender(t *testing.T) {
 		t.Error("Configure ended while a sender still counted one acknowledgement")
 	}
 }
+
+func TestAServerIsNotCalledStoppedWhileASessionLives(t *testing.T) {
+	a := postgrestest.Primary(t)
+	client, err := a.Client()
+	a.Must(err)
+	session := int(client.PgConn().PID())
+	postgres.Signal(session, syscall.SIGSTOP)
+	stopped := make(chan error, 1)
+	go func() { stopped <- a.Stop(a.Ctx, time.Hour) }()
+	a.Await("the stop to begin", func(o pgstate.Observation) bool { return o.State != pgstate.Primary })
+	for began := time.Now(); time.Since(began) < 300*time.Millisecond; time.Sleep(10 * time.Millisecond) {
+		if o := a.Observe(a.Ctx); o.State == pgstate.Stopped {
+			t.Errorf("with a session that could still commit: %+v", o)
+			break
+		}
+	}
+	postgres.Signal(session, syscall.SIGCONT)
+	a.AwaitState(pgstate.Stopped)
+	a.Must(<-stopped)
+	if data, err := a.Dir().Inspect(a.Ctx); err != nil || !data.Clean || a.Exits.Load() != 1 {
+		t.Errorf("after the stop: %+v, %v, and %d calls of OnExit", data, err, a.Exits.Load())
+	}
+}

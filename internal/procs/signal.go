@@ -87,7 +87,7 @@ func KillRemains(ctx context.Context, dataDir string, subreaper int) error {
 		all, err := table()
 		succeeded := slices.ContainsFunc(all, s.isPostmaster)
 		return family(all, func(e entry) bool {
-			return (e.parent == subreaper || !succeeded && s.owns(e)) && !loggerTitle().MatchString(e.title())
+			return (e.parent == subreaper || !succeeded && s.owns(e)) && !e.isLogger()
 		}), err
 	}, entry.dead, syscall.SIGKILL)
 }
