@@ -60,6 +60,9 @@ func (s *Server) shutDown(ctx context.Context, r *run, grace time.Duration) {
 			s.log.Warn("PostgreSQL has not finished shutting down", "grace", grace)
 			return
 		case <-lingered:
+			if r.spent.Err() != nil {
+				continue // killing it would save no time, and leave its lock files
+			}
 			s.log.Info("PostgreSQL has shut down cleanly; ending the processes that linger")
 			return
 		case <-ticker.C:
