@@ -15,13 +15,16 @@ with_cluster := $(with_postgresql); etcd=$$(scripts/need etcd); scripts/need net
 
 # Static, and the same wherever the checkout is.
 portable := CGO_ENABLED=0 GOFLAGS="$${GOFLAGS:-} -trimpath -buildvcs=false"
+# The agent keeps nearly all of its program in memory. Inlining is a tenth of that, so only the busy packages have it.
+lean := -tags grpcnotrace,nethttpomithttp2 -gcflags=all=-l \
+	$(foreach busy,runtime internal/... sync/... crypto/... ./internal/proxy/...,-gcflags=$(busy)=)
 stamp := -X github.com/pgbaton/pgbaton/internal/version
 
 .PHONY: build dist demo test test-dist test-k8s lint bench chaos sim clean
 
 # gRPC's tracing brings in text/template, whose reflection makes the linker keep every exported method.
 build:
-	@$(portable) go build -tags grpcnotrace -ldflags '-s -w $(stamp).release=$(VERSION) $(stamp).commit=$(COMMIT)' -o '$(BIN)/' ./cmd/...
+	@$(portable) go build $(lean) -ldflags '-s -w $(stamp).release=$(VERSION) $(stamp).commit=$(COMMIT)' -o '$(BIN)/' ./cmd/...
 
 dist:
 	@$(portable) packaging/dist '$(DIST)' '$(VERSION)' $(ARCHES)

@@ -125,6 +125,9 @@ func (n *Node) leftToTheGuard() bool {
 func (n *Node) endLeading() Decision {
 	l := n.lead
 	n.lead, n.parting = nil, l.ending
+	if _, stopping := n.server.job.(Stop); stopping {
+		n.server.jobReason = l.ending.decision("giving up the lead") // it may outlast the server's last process
+	}
 	n.parting.term, n.parting.drifted = l.record.Term, l.drifted
 	if n.parting.planned && l.record.Mode == cluster.SyncOff && !n.parting.fenced {
 		return Decision{} // the release must say where the WAL ends

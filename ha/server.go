@@ -45,6 +45,8 @@ type serverState struct {
 	// A probe begun before changed.turn shows a server that is no more.
 	probing, changed moment
 	probedAt         mono.Instant
+	// stirredAt is when its WAL was last seen to move.
+	stirredAt mono.Instant
 	// hurried says that a rule is waiting on the next probe.
 	hurried bool
 }
@@ -58,6 +60,9 @@ func (s *serverState) has(setup pgstate.Setup) bool { return s.setupTurn != 0 &&
 const (
 	idleProbeInterval    = 500 * time.Millisecond
 	hurriedProbeInterval = 2 * time.Millisecond
+	// A server rests once its WAL has stood still for restAfter.
+	restAfter            = 5 * time.Second
+	restingProbeInterval = time.Second
 	// stableUptime is how long a server must run for earlier exits to be forgotten.
 	stableUptime = 10 * time.Second
 )
@@ -68,12 +73,21 @@ func (n *Node) hurry() { n.server.hurried = true }
 // probeNow asks for a probe, and for quick ones again if a rule is waiting.
 func (n *Node) probeNow() { n.server.probedAt, n.server.changed.at = 0, n.now }
 
-func (n *Node) probe() {
-	s := &n.server
-	interval := idleProbeInterval
+// probeInterval is longer for a server whose WAL stands still, but stays well within the time that it has to answer in.
+func (n *Node) probeInterval() time.Duration {
+	s, interval := &n.server, idleProbeInterval
 	if n.lead != nil {
 		interval = n.beat()
 	}
+	if n.out.Decision.Mood == Steady && n.now.Sub(max(s.stirredAt, s.changed.at)) > restAfter {
+		return max(interval, min(restingProbeInterval, n.timeout()/2, n.store.settings.PrimaryHangTimeout/8))
+	}
+	return interval
+}
+
+func (n *Node) probe() {
+	s := &n.server
+	interval := n.probeInterval()
 	if s.hurried {
 		// Slow down as the wait grows, so as never to add more than a fraction to it.
 		interval = min(interval, max(hurriedProbeInterval, s.probedAt.Sub(s.changed.at)/6))
@@ -104,6 +118,9 @@ func (n *Node) observe(seen *pgstate.Observation) {
 	running := seen.State != pgstate.Stopped
 	if s.running && n.now.Sub(s.startedAt) > stableUptime {
 		s.exits, s.crashes = retry{}, 0
+	}
+	if running && (seen.Flushed != s.seen.Flushed || seen.Received != s.seen.Received || seen.Replayed != s.seen.Replayed) {
+		s.stirredAt = n.now
 	}
 	if running != s.running || seen.DataLost || !s.looked {
 		if !running && s.running {

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
@@ -17,6 +19,7 @@ const (
 	// idleSettling outlasts the WAL that PostgreSQL writes after its last transaction, and the news of it.
 	idleSettling = 45 * time.Second
 	idleWindow   = 40 * time.Second
+	idleTries    = 4
 	// switchoverEcho is how long after a cluster is whole its writes still count as the switchover's.
 	switchoverEcho = 2 * time.Second
 	// memoryTarget is a share of Patroni's.
@@ -41,6 +44,7 @@ type idleCounters struct {
 	at                time.Time
 	agent, postgreSQL []time.Duration
 	etcd              lab.EtcdLoad
+	wal               uint64
 }
 
 // studyIdle watches every cluster over the same window, beside an etcd that has no clients.
@@ -79,16 +83,15 @@ func compareIdle(ctx context.Context, p plan, bare *idleCluster, clusters []*idl
 	log.Printf("idle: settling for %s, then watching for %s", idleSettling, idleWindow)
 	clock.Sleep(ctx, idleSettling)
 	all := append([]*idleCluster{bare}, clusters...)
-	for _, c := range all {
-		if c.before, err = c.count(ctx); err != nil {
+	// Members publish their WAL positions, so a window in which autovacuum wrote was not an idle one.
+	for tries := 1; ; tries++ {
+		if err := watchWindow(ctx, all); err != nil {
 			return err
 		}
-	}
-	clock.Sleep(ctx, idleWindow)
-	for _, c := range all {
-		if c.after, err = c.count(ctx); err != nil {
-			return err
+		if tries == idleTries || !slices.ContainsFunc(clusters, func(c *idleCluster) bool { return c.before.wal != c.after.wal }) {
+			break
 		}
+		log.Print("idle: PostgreSQL wrote WAL; watching again")
 	}
 	for _, c := range clusters {
 		if err := c.weigh(ctx); err != nil {
@@ -105,7 +108,36 @@ func compareIdle(ctx context.Context, p plan, bare *idleCluster, clusters []*idl
 	return nil
 }
 
+func watchWindow(ctx context.Context, all []*idleCluster) (err error) {
+	for _, c := range all {
+		if c.before, err = c.count(ctx); err != nil {
+			return err
+		}
+	}
+	clock.Sleep(ctx, idleWindow)
+	for _, c := range all {
+		if c.after, err = c.count(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// walPosition asks the agent, since a new session would add to PostgreSQL's processor time.
+func (c *idleCluster) walPosition(ctx context.Context) (uint64, error) {
+	var status struct{ Xlog struct{ Location uint64 } }
+	if c.nodes == nil {
+		return 0, nil
+	}
+	_, answer, err := c.nodes[0].Get(ctx, "/patroni")
+	err = cmp.Or(err, json.Unmarshal([]byte(answer), &status))
+	return status.Xlog.Location, err
+}
+
 func (c *idleCluster) count(ctx context.Context) (now idleCounters, err error) {
+	if now.wal, err = c.walPosition(ctx); err != nil {
+		return now, err
+	}
 	now.etcd, err = c.EtcdLoad(ctx)
 	now.at = time.Now()
 	for _, node := range c.nodes {

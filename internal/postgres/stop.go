@@ -6,6 +6,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/pgbaton/pgbaton/internal/procs"
 )
 
@@ -43,6 +45,7 @@ func (s *Server) Stop(ctx context.Context, grace time.Duration) error {
 func (s *Server) shutDown(ctx context.Context, r *run, grace time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
+	s.dismissSitters(ctx, grace)
 	s.dismissConsumers(ctx)
 	if r.awaitLockFile(ctx) != nil || r.process.Signal(syscall.SIGINT) != nil {
 		return
@@ -70,6 +73,31 @@ func (s *Server) shutDown(ctx context.Context, r *run, grace time.Duration) {
 				ticker.Stop()
 				lingered = time.After(lingerPatience)
 			}
+		}
+	}
+}
+
+// sittersPatience bounds what a server that does not answer adds to its stop.
+const sittersPatience = time.Second
+
+// dismissSitters ends the sessions that have been idle for a second, while the others work on.
+// Each takes a millisecond or two to exit, which in a shutdown would add to everyone's wait.
+func (s *Server) dismissSitters(ctx context.Context, grace time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, min(grace/2, sittersPatience))
+	defer cancel()
+	var pids []int
+	_ = s.admin.Do(ctx, func(conn *pgx.Conn) error { // the shutdown ends any that stay
+		return conn.QueryRow(ctx, `SELECT array_agg(pid) FILTER (WHERE pg_terminate_backend(pid)) FROM pg_stat_get_activity(NULL)
+			WHERE backend_type = 'client backend' AND state = 'idle' AND state_change < now() - interval '1s'
+			  AND application_name <> '`+ApplicationName+`'`).Scan(&pids)
+	})
+	for _, pid := range pids {
+		if sitter, err := procs.Open(pid); err == nil {
+			select {
+			case <-sitter.Exited():
+			case <-ctx.Done():
+			}
+			sitter.Close()
 		}
 	}
 }
