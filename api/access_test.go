@@ -141,15 +141,15 @@ func TestSlowClientsStarveNobodyAndAreHungUpOn(t *testing.T) {
 }
 
 func TestAMemberPresentsItsOwnCertificateOnlyIfThatWillDo(t *testing.T) {
-	authority := testcert.NewAuthority(t)
+	authority := testcert.NewAuthority()
 	for name, c := range map[string]struct {
 		own    *testcert.Certificate
 		verify tls.ClientAuthType
 		works  bool
 	}{
-		"for any use":           {authority.Issue(t, "127.0.0.1"), tls.RequireAndVerifyClientCert, true},
-		"for servers":           {authority.Issue(t, "127.0.0.1", x509.ExtKeyUsageServerAuth), tls.RequireAndVerifyClientCert, false},
-		"for servers, optional": {authority.Issue(t, "127.0.0.1", x509.ExtKeyUsageServerAuth), tls.VerifyClientCertIfGiven, true},
+		"for any use":           {authority.Issue("127.0.0.1"), tls.RequireAndVerifyClientCert, true},
+		"for servers":           {authority.Issue("127.0.0.1", x509.ExtKeyUsageServerAuth), tls.RequireAndVerifyClientCert, false},
+		"for servers, optional": {authority.Issue("127.0.0.1", x509.ExtKeyUsageServerAuth), tls.VerifyClientCertIfGiven, true},
 	} {
 		a, _ := newPair(t)
 		a.local.Ctl.TLS = &tls.Config{RootCAs: authority.Pool()}

@@ -131,7 +131,7 @@ func (r release) load(t *testing.T, podIP string) (*config.Local, *config.Dynami
 	for name, text := range configMap.Data {
 		write("/etc/pgbaton/config", name, text)
 	}
-	certificate := testcert.NewAuthority(t)
+	certificate := testcert.NewAuthority()
 	pems := map[string]string{"ca.crt": string(certificate.PEM), "tls.crt": string(certificate.PEM), "tls.key": string(certificate.KeyPEM)}
 	for _, mount := range member.Containers[0].Mounts {
 		for _, volume := range member.Volumes {

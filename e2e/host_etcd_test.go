@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pgbaton/pgbaton/internal/testcert"
+
 	"github.com/pgbaton/pgbaton/e2e/lab"
 )
 
@@ -57,15 +59,13 @@ func TestHostEtcdCredentialsExpireAndRotateWithNoLeaseLost(t *testing.T) {
 	save := func(name string, content ...[]byte) {
 		s.must(os.WriteFile(file(name), slices.Concat(content...), 0o644))
 	}
-	authority := func(name string) (a *lab.EtcdAuthority, certificate, key []byte) {
-		a, err := lab.NewEtcdAuthority(name)
-		s.must(err)
-		certificate, key, err = a.Issue("node")
-		s.must(err)
-		return a, certificate, key
+	authority := func() (a *testcert.Certificate, certificate, key []byte) {
+		a = testcert.NewAuthority()
+		own := a.IssueTo("node")
+		return a, own.PEM, own.KeyPEM
 	}
-	old, oldCertificate, oldKey := authority("old")
-	renewed, newCertificate, newKey := authority("new")
+	old, oldCertificate, oldKey := authority()
+	renewed, newCertificate, newKey := authority()
 	save("ca.pem", old.PEM)
 	save("other-ca.pem", renewed.PEM)
 	save("cert.pem", oldCertificate)

@@ -1,12 +1,13 @@
 package e2e
 
 import (
-	"crypto/x509"
 	"encoding/pem"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/pgbaton/pgbaton/internal/testcert"
 
 	"github.com/youmark/pkcs8"
 
@@ -16,20 +17,13 @@ import (
 func TestCertificatesServeEveryRole(t *testing.T) {
 	const passphrase = "key-8w2n it's"
 	s := stage(t, lab.Options{Nodes: 2, SmallSegments: true})
-	authority, err := lab.NewEtcdAuthority("databases")
-	s.must(err)
-	install := func(name string, content []byte) string {
-		path := filepath.Join(s.Shared, name)
-		s.run(s.Nodes[0], "sh", "-c", `umask 077; printf %s "$1" >"$0"`, path, string(content))
-		return path
-	}
-	certificate, key, err := authority.Issue("server", s.Nodes...)
-	s.must(err)
-	trust := install("ca.crt", authority.PEM)
+	authority := testcert.NewAuthority()
+	server := authority.IssueTo("server", lab.Names(s.Nodes...)...)
+	trust := s.shareSecret("ca.crt", authority.PEM)
 	settings := lab.Settings{
 		"postgresql.parameters.ssl": "on", "postgresql.parameters.ssl_ca_file": trust,
-		"postgresql.parameters.ssl_cert_file": install("server.crt", certificate),
-		"postgresql.parameters.ssl_key_file":  install("server.key", key),
+		"postgresql.parameters.ssl_cert_file": s.shareSecret("server.crt", server.PEM),
+		"postgresql.parameters.ssl_key_file":  s.shareSecret("server.key", server.KeyPEM),
 		"postgresql.pg_hba": []string{
 			"hostssl all postgres 127.0.0.1/32 cert", "hostssl replication replicator all cert", "hostssl all rewinder all cert",
 			"host all postgres " + s.Clients.IP + "/32 scram-sha-256",
@@ -40,17 +34,13 @@ func TestCertificatesServeEveryRole(t *testing.T) {
 		mode = "verify-ca" // Its libpq does not look at a certificate's IP addresses.
 	}
 	for role, name := range map[string]string{"superuser": lab.Superuser, "replication": lab.Replicator, "rewind": "rewinder"} {
-		certificate, key, err := authority.Issue(name)
-		s.must(err)
-		block, _ := pem.Decode(key)
-		private, err := x509.ParsePKCS8PrivateKey(block.Bytes)
-		s.must(err)
-		locked, err := pkcs8.MarshalPrivateKey(private, []byte(passphrase), nil)
+		own := authority.IssueTo(name)
+		locked, err := pkcs8.MarshalPrivateKey(own.PrivateKey, []byte(passphrase), nil)
 		s.must(err)
 		for option, value := range map[string]string{
 			"username": name, "sslmode": mode, "sslrootcert": trust, "sslpassword": passphrase,
-			"sslcert": install(name+".crt", certificate),
-			"sslkey":  install(name+".key", pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: locked})),
+			"sslcert": s.shareSecret(name+".crt", own.PEM),
+			"sslkey":  s.shareSecret(name+".key", pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: locked})),
 		} {
 			settings["postgresql.authentication."+role+"."+option] = value
 		}
@@ -75,4 +65,11 @@ func TestCertificatesServeEveryRole(t *testing.T) {
 	s.becomes(successor, clients, "/CN=postgres /CN=replicator")
 	s.neverLogged("key-8w2n")
 	s.neverLogged("turned the agent away")
+}
+
+// shareSecret writes a file that every host sees, and that only PostgreSQL's user may read.
+func (s *story) shareSecret(name string, content []byte) (path string) {
+	path = filepath.Join(s.Shared, name)
+	s.run(s.Nodes[0], "sh", "-c", `umask 077; printf %s "$1" >"$0"`, path, string(content))
+	return path
 }

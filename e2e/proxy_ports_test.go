@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/pgbaton/pgbaton/internal/testcert"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -62,19 +63,12 @@ func (s *story) cancels(address string, session proxied, settings *tls.Config) {
 
 func TestProxyServesReadsTLSAndCancelsWithinItsLimits(t *testing.T) {
 	s := stage(t, lab.Options{SmallSegments: true})
-	authority, err := lab.NewEtcdAuthority("databases")
-	s.must(err)
-	certificate, key, err := authority.Issue("server", append(s.Others(), s.Clients)...)
-	s.must(err)
-	install := func(name string, content []byte) string {
-		path := filepath.Join(s.Shared, name)
-		s.run(s.Nodes[0], "sh", "-c", `umask 077; printf %s "$1" >"$0"`, path, string(content))
-		return path
-	}
+	authority := testcert.NewAuthority()
+	server := authority.IssueTo("server", lab.Names(append(s.Others(), s.Clients)...)...)
 	settings := lab.Settings{
 		"postgresql.parameters.ssl":           "on",
-		"postgresql.parameters.ssl_cert_file": install("server.crt", certificate),
-		"postgresql.parameters.ssl_key_file":  install("server.key", key),
+		"postgresql.parameters.ssl_cert_file": s.shareSecret("server.crt", server.PEM),
+		"postgresql.parameters.ssl_key_file":  s.shareSecret("server.key", server.KeyPEM),
 	}
 	for _, node := range s.Nodes {
 		s.configure(node, settings)
@@ -92,7 +86,7 @@ func TestProxyServesReadsTLSAndCancelsWithinItsLimits(t *testing.T) {
 	s.cancels(p.Replica, other, nil)
 
 	t.Log("TLS passes through, with its cancel requests")
-	verified := "sslmode=verify-full&sslrootcert=" + install("ca.crt", authority.PEM)
+	verified := "sslmode=verify-full&sslrootcert=" + s.shareSecret("ca.crt", authority.PEM)
 	s.cancels(p.Primary, s.through(p.Primary, verified), nil)
 	unverified := &tls.Config{InsecureSkipVerify: true}
 	for range 3 {
@@ -106,7 +100,7 @@ func TestProxyServesReadsTLSAndCancelsWithinItsLimits(t *testing.T) {
 	t.Log("at the limit")
 	small := s.proxyOn(s.Clients, 5010, patientHold, "--max-connections=1", s.ConfigFile)
 	only := s.through(small.Primary, encrypted)
-	_, err = s.tryThrough(small.Replica, inClear)
+	_, err := s.tryThrough(small.Replica, inClear)
 	s.must(hasCode(err, "53300"))
 	_, err = s.Clients.Run(s.ctx, "psql", "postgres://"+small.Primary, "-c", "")
 	s.must(require(err != nil && strings.Contains(err.Error(), "too many connections"), "psql was told %v", err))

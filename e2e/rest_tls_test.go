@@ -38,13 +38,13 @@ func (s *story) overHTTPS(settings *tls.Config, node *lab.Host, method, path, bo
 func TestRESTIsSecuredNodeByNodeAndFailsOverOnTLS(t *testing.T) {
 	s, primary := begin(t, lab.Options{Nodes: 2})
 	standby, began := s.Others(primary)[0], time.Now()
-	authority := testcert.NewAuthority(t)
-	operator := &tls.Config{RootCAs: authority.Pool(), Certificates: []tls.Certificate{authority.Issue(t, s.Clients.IP).Certificate}}
+	authority := testcert.NewAuthority()
+	operator := &tls.Config{RootCAs: authority.Pool(), Certificates: []tls.Certificate{authority.Issue(s.Clients.IP).Certificate}}
 	const password = "rest-4c8hj2"
 	certFile, keyFile, caFile := filepath.Join(s.Home, "rest.crt"), filepath.Join(s.Home, "rest.key"), filepath.Join(s.Home, "ca.crt")
 	issue := func(node *lab.Host) {
 		t.Helper()
-		own := authority.Issue(t, node.IP)
+		own := authority.Issue(node.IP)
 		for path, text := range map[string][]byte{certFile: own.PEM, keyFile: own.KeyPEM, caFile: authority.PEM} {
 			s.must(os.WriteFile(node.Path(path), text, 0o644))
 		}

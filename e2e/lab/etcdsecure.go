@@ -2,13 +2,9 @@ package lab
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"io"
 	"io/fs"
@@ -17,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/pgbaton/pgbaton/internal/testcert"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sys/unix"
@@ -27,51 +25,12 @@ import (
 // EtcdDomain has the names of etcd's members, for a test that gives hosts a resolver.
 const EtcdDomain = "etcd.test"
 
-// An EtcdAuthority signs the certificates of etcd and of its clients.
-type EtcdAuthority struct {
-	// PEM is its own certificate.
-	PEM []byte
-
-	certificate *x509.Certificate
-	key         *ecdsa.PrivateKey
-}
-
-// NewEtcdAuthority makes an authority.
-func NewEtcdAuthority(name string) (*EtcdAuthority, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	a := &EtcdAuthority{key: key, certificate: &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-	}}
-	a.PEM, err = a.sign(a.certificate, key)
-	return a, err
-}
-
-func (a *EtcdAuthority) sign(template *x509.Certificate, key *ecdsa.PrivateKey) ([]byte, error) {
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
-	der, err := x509.CreateCertificate(rand.Reader, template, a.certificate, &key.PublicKey, a.key)
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), err
-}
-
-// Issue returns a certificate and its key, as PEM. It is valid for the hosts as servers.
-func (a *EtcdAuthority) Issue(name string, hosts ...*Host) (certificate, key []byte, err error) {
-	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, nil, err
-	}
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, KeyUsage: x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
-	}
+// Names returns what a certificate must hold to serve as any of the hosts.
+func Names(hosts ...*Host) (names []string) {
 	for _, h := range hosts {
-		template.IPAddresses = append(template.IPAddresses, net.ParseIP(h.IP))
-		template.DNSNames = append(template.DNSNames, h.Name+"."+EtcdDomain)
+		names = append(names, h.IP, h.Name+"."+EtcdDomain)
 	}
-	certificate, signErr := a.sign(template, private)
-	der, err := x509.MarshalPKCS8PrivateKey(private)
-	return certificate, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), errors.Join(signErr, err)
+	return names
 }
 
 // etcdIdentity is the file with etcd's certificate and key, and etcdTrust that
@@ -114,7 +73,7 @@ func (l *Lab) etcdRootTLS() (*tls.Config, error) {
 
 // SecureEtcd restarts etcd with a certificate from an authority, trusting only
 // clients that have one too. Its tokens then expire after a second unused.
-func (l *Lab) SecureEtcd(ctx context.Context, authority *EtcdAuthority) error {
+func (l *Lab) SecureEtcd(ctx context.Context, authority *testcert.Certificate) error {
 	l.StopEtcd()
 	err := l.certifyEtcd(authority)
 	if err == nil {
@@ -126,9 +85,9 @@ func (l *Lab) SecureEtcd(ctx context.Context, authority *EtcdAuthority) error {
 	return err
 }
 
-func (l *Lab) certifyEtcd(authority *EtcdAuthority) error {
-	certificate, key, err := authority.Issue("root", l.etcdHosts()...)
-	return errors.Join(err, os.WriteFile(l.etcdIdentity(), append(certificate, key...), 0o600), os.WriteFile(l.etcdTrust(), authority.PEM, 0o600))
+func (l *Lab) certifyEtcd(authority *testcert.Certificate) error {
+	own := authority.IssueTo("root", Names(l.etcdHosts()...)...)
+	return errors.Join(os.WriteFile(l.etcdIdentity(), slices.Concat(own.PEM, own.KeyPEM), 0o600), os.WriteFile(l.etcdTrust(), authority.PEM, 0o600))
 }
 
 // RequireEtcdUser turns a secured etcd's authentication on, with a user who may touch only the cluster's keys.

@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/pgbaton/pgbaton/internal/testcert"
 )
 
 // identity is the file with a host's own certificate and key, and authority that with their issuer.
@@ -12,18 +14,15 @@ func (l *Lab) identity() string  { return filepath.Join(l.Home, "identity.pem") 
 func (l *Lab) authority() string { return filepath.Join(l.Home, "authority.pem") }
 
 // issueCertificates serves Options.TLS.
-func (l *Lab) issueCertificates() error {
+func (l *Lab) issueCertificates() (err error) {
 	if !l.options.TLS {
 		return nil
 	}
-	authority, err := NewEtcdAuthority("lab")
-	if err != nil {
-		return err
-	}
+	authority := testcert.NewAuthority()
 	for _, h := range append(slices.Clone(l.Nodes), l.Clients) {
-		certificate, key, err := authority.Issue(h.Name, h)
-		err = errors.Join(err, os.WriteFile(h.Path(l.authority()), authority.PEM, 0o644),
-			os.WriteFile(h.Path(l.identity()), append(certificate, key...), 0o600),
+		own := authority.IssueTo(h.Name, Names(h)...)
+		err := errors.Join(os.WriteFile(h.Path(l.authority()), authority.PEM, 0o644),
+			os.WriteFile(h.Path(l.identity()), slices.Concat(own.PEM, own.KeyPEM), 0o600),
 			os.Chown(h.Path(l.identity()), int(l.user.Uid), int(l.user.Gid)))
 		if err != nil {
 			return err

@@ -20,8 +20,8 @@ func TestRESTMovesOrStaysAsItIs(t *testing.T) {
 	defer r.close(&agent{ctx: t.Context()})
 	first := r.listener.Addr().String()
 
-	authority := testcert.NewAuthority(t)
-	secure := &tls.Config{Certificates: []tls.Certificate{authority.Issue(t, "127.0.0.2").Certificate}}
+	authority := testcert.NewAuthority()
+	secure := &tls.Config{Certificates: []tls.Certificate{authority.Issue("127.0.0.2").Certificate}}
 	client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: authority.Pool()}, DisableKeepAlives: true}}
 	serves := func(url string) bool {
 		response, err := client.Get(url)

@@ -27,8 +27,8 @@ func must[T any](value T, err error) T {
 
 // certify returns a certificate for the loopback address, its authority, and its key in each form, encrypted with "open".
 func certify(t *testing.T) map[string]string {
-	authority := testcert.NewAuthority(t)
-	issued := authority.Issue(t, "127.0.0.1")
+	authority := testcert.NewAuthority()
+	issued := authority.Issue("127.0.0.1")
 	encode := func(kind string, der []byte) string {
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}

@@ -38,8 +38,8 @@ func check(t *testing.T, err error) {
 }
 
 func newPods(t *testing.T) []*pod {
-	authority, certificates := testcert.NewAuthority(t), t.TempDir()
-	pair := authority.Issue(t, "127.0.0.1")
+	authority, certificates := testcert.NewAuthority(), t.TempDir()
+	pair := authority.Issue("127.0.0.1")
 	for name, text := range map[string][]byte{"ca.crt": authority.PEM, "tls.crt": pair.PEM, "tls.key": pair.KeyPEM} {
 		check(t, os.WriteFile(filepath.Join(certificates, name), text, 0o600))
 	}

@@ -54,8 +54,8 @@ func start(t *testing.T) *fixture {
 	if err != nil && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
-	dir, port, authority := t.TempDir(), pgtest.FreePort(t), testcert.NewAuthority(t)
-	own := authority.Issue(t, "127.0.0.1")
+	dir, port, authority := t.TempDir(), pgtest.FreePort(t), testcert.NewAuthority()
+	own := authority.Issue("127.0.0.1")
 	for name, content := range map[string][]byte{
 		"ini": fmt.Appendf(nil, settings, dir, port), "users": fmt.Appendf(nil, "\"admin\" %[1]q\n\"reader\" %[1]q\n", password),
 		"ca": authority.PEM, "cert": own.PEM, "key": own.KeyPEM,
@@ -139,7 +139,7 @@ func TestRefusalsAreExplained(t *testing.T) {
 	for warning, spoil := range map[string]func(){
 		"admin_users":           func() { f.Auth.Username = "reader" },
 		"authentication failed": func() { f.Auth.Password += "!" },
-		"unknown authority":     func() { f.TLS = &tls.Config{RootCAs: testcert.NewAuthority(t).Pool()} },
+		"unknown authority":     func() { f.TLS = &tls.Config{RootCAs: testcert.NewAuthority().Pool()} },
 		"SSL required":          func() { f.TLS = nil },
 	} {
 		f.PgBouncer, f.warnings = good, ""

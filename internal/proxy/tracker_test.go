@@ -175,7 +175,7 @@ func TestAMembersCertificateIsVerified(t *testing.T) {
 	server := httptest.NewTLSServer(streaming(api.Announcement{Scope: "ours", Name: "a", Address: "127.0.0.1:1", Writable: true}))
 	t.Cleanup(server.Close)
 	members := []string{server.URL}
-	track(t, Options{Members: members, TLS: &tls.Config{RootCAs: testcert.NewAuthority(t).Pool()}}, nil).shows(t, "unknown authority")
+	track(t, Options{Members: members, TLS: &tls.Config{RootCAs: testcert.NewAuthority().Pool()}}, nil).shows(t, "unknown authority")
 	track(t, Options{Members: members, TLS: server.Client().Transport.(*http.Transport).TLSClientConfig}, nil).shows(t, `"primary":{"name":"a"`)
 }
 
