@@ -4,6 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/pgbaton/pgbaton/internal/clock"
 
 	"github.com/pgbaton/pgbaton/e2e/lab"
 )
@@ -12,6 +16,8 @@ const (
 	// overheadTarget is the least share of bare PostgreSQL's rate that a cluster with agents may have.
 	overheadTarget = 0.98
 	pairsPerRun    = 6
+	// turnSettling keeps the work of pausing and resuming out of the next run.
+	turnSettling = 300 * time.Millisecond
 	// throughputMegabytes gives each of 16 clients a branch of its own to update.
 	throughputMegabytes = 16 * megabytesPerScale
 )
@@ -39,37 +45,50 @@ func withTables(ctx context.Context, options lab.Options, use func(l *lab.Lab, p
 
 // studyOverhead runs pgbench on the same three servers with and without their agents, by turns.
 func studyOverhead(ctx context.Context, p plan) error {
-	scripts := []string{"select-only", "tpcb-like"}
 	return withTables(ctx, lab.Options{}, func(l *lab.Lab, primary *lab.Host) error {
-		with, without := map[string][]float64{}, map[string][]float64{}
-		measure := func(rates map[string][]float64) error {
-			for _, script := range scripts {
-				_, rate, err := pgbench(ctx, l, "--builtin="+script, "--client=16", "--jobs=2", "--host="+primary.IP)
-				if err != nil {
+		header("pgbench with 16 clients, transactions a second", "With agents", "Without", "Ratio", "The three agents' share of the processors", "Target")
+		for _, script := range []string{"select-only", "tpcb-like"} {
+			var with, without overheadSeries
+			measure := func(s *overheadSeries) error { return s.add(ctx, l, primary, script) }
+			// In the order with, without, without, with, neither side always follows the other.
+			for range pairsPerRun * p.runs / 2 {
+				err := measure(&with)
+				if err == nil {
+					err = withoutAgents(ctx, l, func() error { return errors.Join(measure(&without), measure(&without)) })
+				}
+				if err = errors.Join(err, measure(&with)); err != nil {
 					return err
 				}
-				rates[script] = append(rates[script], rate)
 			}
-			return nil
-		}
-		// In the order with, without, without, with, neither side always follows the other.
-		for range pairsPerRun * p.runs / 2 {
-			err := measure(with)
-			if err == nil {
-				err = withoutAgents(ctx, l, func() error { return errors.Join(measure(without), measure(without)) })
-			}
-			if err = errors.Join(err, measure(with)); err != nil {
-				return err
-			}
-		}
-		header("pgbench with 16 clients, transactions a second", "With agents", "Without", "Ratio", "Target")
-		for _, script := range scripts {
-			ratio, margin := pairedRatio(with[script], without[script])
-			row(script, fmt.Sprintf("%.0f", median(with[script])), fmt.Sprintf("%.0f", median(without[script])),
-				fmt.Sprintf("%.3f ± %.3f", ratio, margin), judge(fmt.Sprint(overheadTarget), ratio >= overheadTarget))
+			ratio, margin := pairedRatio(with.rates, without.rates)
+			row(script, fmt.Sprintf("%.0f", median(with.rates)), fmt.Sprintf("%.0f", median(without.rates)), fmt.Sprintf("%.3f ± %.3f", ratio, margin),
+				fmt.Sprintf("%.2f%%", 100*with.agents.Seconds()/with.elapsed.Seconds()/float64(runtime.NumCPU())),
+				judge(fmt.Sprint(overheadTarget), ratio >= overheadTarget))
 		}
 		return nil
 	})
+}
+
+type overheadSeries struct {
+	rates []float64
+	// agents is the processor time that they used while elapsed went by.
+	agents, elapsed time.Duration
+}
+
+func (s *overheadSeries) add(ctx context.Context, l *lab.Lab, primary *lab.Host, script string) error {
+	used := func() (total time.Duration, err error) {
+		for _, node := range l.Nodes {
+			cpu, cpuErr := node.CPU(lab.Supervision)
+			total, err = total+cpu, errors.Join(err, cpuErr)
+		}
+		return total, err
+	}
+	before, beforeErr := used()
+	began := time.Now()
+	_, rate, err := pgbench(ctx, l, "--builtin="+script, "--client=16", "--jobs=2", "--host="+primary.IP)
+	after, afterErr := used()
+	s.rates, s.agents, s.elapsed = append(s.rates, rate), s.agents+after-before, s.elapsed+time.Since(began)
+	return errors.Join(beforeErr, err, afterErr)
 }
 
 // withoutAgents freezes every agent and guard of a paused cluster. That leaves the servers, their
@@ -82,11 +101,13 @@ func withoutAgents(ctx context.Context, l *lab.Lab, do func() error) error {
 	for _, node := range l.Nodes {
 		errs = append(errs, node.Freeze(lab.Agent, lab.Guard))
 	}
+	clock.Sleep(ctx, turnSettling)
 	errs = append(errs, do())
 	for _, node := range l.Nodes {
 		errs = append(errs, node.Thaw())
 	}
 	_, resumeErr := l.Ctl(ctx, "resume", "--wait")
 	_, wholeErr := waitWhole(ctx, l)
+	clock.Sleep(ctx, turnSettling)
 	return errors.Join(append(errs, resumeErr, wholeErr)...)
 }
