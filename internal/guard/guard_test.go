@@ -176,6 +176,24 @@ func TestRestingGuardHearsOfAShorterDeadline(t *testing.T) {
 	}
 }
 
+func TestShorterDeadlineGetsPastASocketFullOfQuestions(t *testing.T) {
+	r := newRig(t, endlessGrace)
+	r.client.stop()
+	r.client.workers.Wait()
+	r.client.SetDeadline(clock.Now().Add(time.Hour)) // begins a whole rest
+	r.must(r.exec("select"))
+	r.must(r.guard().Signal(syscall.SIGSTOP))
+	for r.client.link.Load().send([]byte(`{"id":1000,"status_of":1}`)) == nil {
+	}
+	r.client.SetDeadline(clock.Now())
+	r.must(r.guard().Signal(syscall.SIGCONT))
+	for began := time.Now(); r.census().Running > 0; time.Sleep(10 * time.Millisecond) {
+		if time.Since(began) > longestRest/2 {
+			t.Fatal("the guard slept through the deadline")
+		}
+	}
+}
+
 func TestUnannouncedRenewalsHoldAndThenLapse(t *testing.T) {
 	r := newRig(t, endlessGrace)
 	r.client.stop()

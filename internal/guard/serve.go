@@ -107,11 +107,10 @@ func (g *guard) serve(conn *net.UnixConn) {
 		if n, err := conn.Read(packet); err != nil || json.Unmarshal(packet[:n], &req) != nil {
 			return
 		}
-		if req.ID == 0 {
-			g.enforcer.poke()
-			continue
+		g.enforcer.poke() // an announcement may have found no room behind this packet
+		if req.ID != 0 {
+			go g.respond(conn, req)
 		}
-		go g.respond(conn, req)
 	}
 }
 
