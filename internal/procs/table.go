@@ -57,6 +57,12 @@ func lookUp(pid int) (entry, bool) {
 	return e, !e.dead()
 }
 
+// Lives reports whether a process has yet to exit.
+func Lives(pid int) bool {
+	_, lives := lookUp(pid)
+	return lives
+}
+
 // table lists the living processes of the host, apart from the caller.
 func table() ([]entry, error) {
 	names, err := os.ReadDir("/proc")

@@ -1,6 +1,8 @@
 package procs
 
 import (
+	"strings"
+
 	"github.com/pgbaton/pgbaton/internal/lazy"
 )
 
@@ -27,4 +29,19 @@ func Startup(postmasterPid int) (pid int, title string, sleeping bool, err error
 		}
 	}
 	return 0, "", false, err
+}
+
+// Clients returns a postmaster's children that may have a client. Until that has
+// sent its first message, its backend has no title of its own.
+func Clients(postmasterPid int) (pids []int, err error) {
+	all, err := table()
+	for _, e := range all {
+		if e.parent != postmasterPid {
+			continue
+		}
+		if title := e.title(); !strings.HasPrefix(title, "postgres: ") || clientAddress().MatchString(title) {
+			pids = append(pids, e.pid)
+		}
+	}
+	return pids, err
 }
