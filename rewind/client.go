@@ -62,7 +62,7 @@ func connect(ctx context.Context, from pgstate.Upstream, role config.Role, param
 	maps.Copy(settings.RuntimeParams, parameters)
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	conn, err := pgx.ConnectConfig(ctx, settings)
+	conn, err := pgbin.Connect(ctx, settings)
 	if err != nil {
 		return err
 	}
@@ -77,6 +77,7 @@ func (r *Repairer) runClient(cmd *exec.Cmd, conninfoFlag string, from pgstate.Up
 	if err != nil {
 		return err
 	}
+	keywords["options"] += pgbin.NoTimeouts // pg_rewind lifts transaction_timeout itself, but not idle_session_timeout
 	if role.Password != "" {
 		cmd.Env = append(cmd.Env, "PGPASSWORD="+role.Password)
 	}

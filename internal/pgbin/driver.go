@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgbaton/pgbaton/internal/config"
 )
@@ -34,6 +35,23 @@ func DriverConfig(connURL string, role config.Role) (*pgx.ConnConfig, error) {
 		settings.Password = role.Password
 	}
 	return settings, nil
+}
+
+// NoTimeouts are options that keep the user's limits off a session. They leave out
+// transaction_timeout, for which a server before version 17 would refuse the connection.
+const NoTimeouts = " -c statement_timeout=0 -c lock_timeout=0 -c idle_session_timeout=0 -c idle_in_transaction_session_timeout=0"
+
+// Connect opens a session on another server that none of the user's time-outs ends.
+func Connect(ctx context.Context, settings *pgx.ConnConfig) (*pgx.Conn, error) {
+	settings = settings.Copy()
+	settings.RuntimeParams["options"] += NoTimeouts
+	if settings.RuntimeParams["replication"] == "" { // a WAL sender takes no SQL
+		settings.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
+			return conn.Exec(ctx, `SELECT pg_catalog.set_config('transaction_timeout', '0', false)
+				WHERE pg_catalog.current_setting('transaction_timeout', true) IS NOT NULL`).Close()
+		}
+	}
+	return pgx.ConnectConfig(ctx, settings)
 }
 
 // Row returns a result of one row and at least so many columns, by the simple

@@ -39,11 +39,11 @@ func (s Source) connect(ctx context.Context) (*pgx.Conn, error) {
 	}
 	target.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	maps.Copy(target.RuntimeParams, map[string]string{
-		"application_name": postgres.ApplicationName, "search_path": "pg_catalog", "idle_session_timeout": "0",
+		"application_name": postgres.ApplicationName, "search_path": "pg_catalog",
 		// The turn of a standby whose host is lost must pass to the others.
 		"tcp_keepalives_idle": "10", "tcp_keepalives_interval": "2", "tcp_keepalives_count": "5",
 	})
-	conn, err := pgx.ConnectConfig(ctx, target)
+	conn, err := pgbin.Connect(ctx, target)
 	if err != nil {
 		return nil, fmt.Errorf("the primary must let the role %s in from this node, as for pg_rewind: %w", s.Role.Username, err)
 	}
