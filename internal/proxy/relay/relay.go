@@ -176,9 +176,8 @@ func (r *Relay) Traffic(port Port) (fromClients, fromServers int64) {
 // Run serves until it has drained.
 func (r *Relay) Run() {
 	defer r.release()
-	if runtime.GOMAXPROCS(0) <= len(r.loops) {
-		runtime.GOMAXPROCS(len(r.loops) + 1) // each busy loop keeps one to itself
-	}
+	// Each busy loop keeps a processor to itself. Unless the number is set, the runtime lowers it with the CPU limit.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), len(r.loops)+1))
 	var forwarders sync.WaitGroup
 	defer forwarders.Wait()
 	for _, l := range r.loops[1:] {
