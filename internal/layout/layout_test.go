@@ -28,7 +28,7 @@ var fences = []fence{
 	{"nothing internal imports upward", `internal/.*`, `api|dcs|ha(/.*)?|promote|rewind`, ``},
 	{"the agent is not built from its clients", `api|dcs|ha(/.*)?|promote|rewind`, `internal/(cli|demo|proxy.*)`, ``},
 	{"only the demo's own program holds an etcd server", `cmd/pgbaton(ctl)?|internal/.*`, `internal/demo`, ``},
-	{"the product is not built from its tests", `api|dcs|ha|ha/agent|promote|rewind|cmd/.*|internal/.*`, `e2e.*|ha/sim.*`, ``},
+	{"the product is not built from its tests", `api|dcs|ha|ha/agent|promote|rewind|cmd/.*|internal/.*`, `e2e.*|ha/sim.*|internal/manualtest`, ``},
 }
 
 // gates are the ways through the fences, by package.
