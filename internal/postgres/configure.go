@@ -55,6 +55,7 @@ func (s *Server) Configure(ctx context.Context, setup pgstate.Setup) (err error)
 	err = s.admin.Do(ctx, func(conn *pgx.Conn) error {
 		standby, err := awaitReload(ctx, conn, mainPath(c), revision, setup)
 		if err == nil {
+			s.probes.reloaded.Store(true)
 			err = s.endOpenSessions(ctx, conn, setup)
 		}
 		if err != nil || standby {

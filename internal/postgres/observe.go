@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -36,6 +38,8 @@ type probe struct {
 type probes struct {
 	mu           sync.Mutex
 	open, latest *probe
+	// reloaded says that the observer may not have been told of a reload yet.
+	reloaded atomic.Bool
 	// These belong to the open probe.
 	limits limitsCheck
 	access accessCheck
@@ -136,6 +140,10 @@ func (s *Server) ask(r *run) *probe {
 
 func (s *Server) question(ctx context.Context, r *run) (o pgstate.Observation) {
 	err := s.observer.Do(ctx, func(conn *pgx.Conn) (err error) {
+		if s.probes.reloaded.Swap(false) {
+			// The postmaster tells its children one by one, and may lose the CPU in between.
+			Signal(int(conn.PgConn().PID()), syscall.SIGHUP)
+		}
 		var reloadedAt time.Time
 		if o, reloadedAt, err = queryStatus(ctx, conn); err != nil {
 			return err

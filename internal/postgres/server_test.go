@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/pgtest"
@@ -197,5 +199,26 @@ func TestAServerIsNotCalledStoppedWhileASessionLives(t *testing.T) {
 	a.Must(<-stopped)
 	if data, err := a.Dir().Inspect(a.Ctx); err != nil || !data.Clean || a.Exits.Load() != 1 {
 		t.Errorf("after the stop: %+v, %v, and %d calls of OnExit", data, err, a.Exits.Load())
+	}
+}
+
+func TestALookAfterConfigureShowsTheNewList(t *testing.T) {
+	a := postgrestest.Primary(t)
+	var admin int
+	a.Must(a.Admin().Do(a.Ctx, func(conn *pgx.Conn) error {
+		admin = int(conn.PgConn().PID())
+		return nil
+	}))
+	// As when the postmaster loses the CPU after it has told only some of its children.
+	postgres.Signal(a.Pid, syscall.SIGSTOP)
+	defer postgres.Signal(a.Pid, syscall.SIGCONT)
+	setup, configured := pgstate.Setup{StandbyList: `ANY 1 ("b")`}, make(chan error, 1)
+	go func() { configured <- a.Configure(a.Ctx, setup) }()
+	for ; len(configured) == 0; time.Sleep(5 * time.Millisecond) {
+		postgres.Signal(admin, syscall.SIGHUP)
+	}
+	a.Must(<-configured)
+	if o := a.Observe(a.Ctx); o.StandbyList != setup.StandbyList {
+		t.Errorf("the list is %q, which would be taken for tampering", o.StandbyList)
 	}
 }
