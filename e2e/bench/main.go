@@ -74,7 +74,7 @@ func parseFlags() (plan, error) {
 	conditions := flag.String("conditions", strings.Join(conditionNames, ","), "rows of the scenario conditions")
 	flag.IntVar(&p.runs, "runs", 5, "runs of each scenario")
 	flag.IntVar(&p.faultRuns, "fault-runs", 20, "runs of each fault with pgbaton")
-	flag.IntVar(&p.labs, "labs", 4, "pgbaton clusters to run at once, in the faults whose gap is mostly a time-out")
+	flag.IntVar(&p.labs, "labs", 1, "pgbaton clusters to run at once, in the faults whose gap is mostly a time-out")
 	flag.IntVar(&p.patroniLabs, "patroni-labs", 6, "Patroni clusters to run at once, in the same faults")
 	flag.IntVar(&p.largeMegabytes, "large-mb", 2048, "size of the database in the scenario large and the condition heavy")
 	flag.DurationVar(&p.bound, "bound", time.Minute, "how long to wait for a failover before mending the fault")
