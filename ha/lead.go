@@ -144,9 +144,8 @@ const headStart = 250 * time.Millisecond
 // serve is the life of a primary. stored is what keepRecord has to say.
 func (n *Node) serve(stored Decision) Decision {
 	l, s := n.lead, &n.server
-	// The checkpoint must not compete with the first commits, nor wait for ever on them.
-	// After a switchover no rewind waits for it, so it lets the clients reconnect first.
-	if !l.checkpointed && (l.confirmed && !l.takeover.Planned || !n.within(headStart, l.servingAt)) {
+	// The checkpoint, and any rewind that waits for it, let the clients reconnect first.
+	if !l.checkpointed && (l.founding || !n.within(headStart, l.servingAt)) {
 		l.checkpointed = n.checkpointedSince(l.servingTurn)
 	}
 	handover := n.prepareSwitchover()
