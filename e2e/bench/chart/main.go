@@ -111,6 +111,7 @@ func readGroups(page string) (groups []group, err error) {
 }
 
 func barOf(cell, colour string, y int) []bar {
+	cell = strings.Trim(cell, "*")
 	match := gapCell.FindStringSubmatch(cell)
 	if match == nil {
 		return nil
