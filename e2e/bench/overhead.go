@@ -7,9 +7,8 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/pgbaton/pgbaton/internal/clock"
-
 	"github.com/pgbaton/pgbaton/e2e/lab"
+	"github.com/pgbaton/pgbaton/internal/clock"
 )
 
 const (
@@ -24,7 +23,7 @@ const (
 
 // withTables calls use with a new pgbaton cluster that has pgbench's tables.
 func withTables(ctx context.Context, options lab.Options, use func(l *lab.Lab, primary *lab.Host) error) error {
-	options.Local = lab.Settings{"postgresql.pg_hba": []string{"local all all trust", "host all all all trust", "host replication all all trust"}}
+	options.Local = trustAll()
 	return withCluster(ctx, system{name: "pgbaton"}, options, func(l *lab.Lab) error {
 		primary, err := waitWhole(ctx, l)
 		if err == nil {

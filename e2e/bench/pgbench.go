@@ -35,3 +35,8 @@ func pgbench(ctx context.Context, l *lab.Lab, args ...string) (count int, rate f
 	rate, _ = strconv.ParseFloat(result[2], 64)
 	return count, rate, nil
 }
+
+// trustAll keeps the cost of passwords out of a rate.
+func trustAll() lab.Settings {
+	return lab.Settings{"postgresql.pg_hba": []string{"local all all trust", "host all all all trust", "host replication all all trust"}}
+}

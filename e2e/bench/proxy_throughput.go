@@ -54,7 +54,7 @@ func proxyThroughput(ctx context.Context, p plan) error {
 	options := lab.Options{
 		Nodes: 1, Dynamic: lab.Settings{"postgresql.parameters.max_connections": 450},
 		// A password's cost would hide the proxies' in the runs that reconnect.
-		Local: lab.Settings{"postgresql.pg_hba": []string{"local all all trust", "host all all all trust", "host replication all all trust"}},
+		Local: trustAll(),
 	}
 	return withCluster(ctx, system{name: "pgbaton"}, options, func(l *lab.Lab) error {
 		paths, err := openSelectPaths(ctx, l)
