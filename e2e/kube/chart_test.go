@@ -58,8 +58,7 @@ func useServices(r *release) {
 
 func deletePrimary(r *release) {
 	old := r.primary()
-	r.run("kubectl", "delete", "pod", old.String())
-	r.replaced(old)
+	r.deletePods(old)
 	r.must(require(r.primary().String() != old.String(), "%s did not hand over", old))
 }
 
@@ -91,7 +90,7 @@ func cutPrimary(r *release) {
 func upgrade(r *release) {
 	old, passwords := r.pods("postgresql"), r.secret("")
 	r.helm("upgrade", "podAnnotations.rolled=once", "postgresql.parameters.work_mem=12MB", "postgresql.parameters.max_connections=123")
-	r.replaced(old...)
+	r.must(r.gone(old...))
 	r.must(require(maps.EqualFunc(passwords, r.secret(""), bytes.Equal), "the upgrade changed the passwords"))
 	for _, member := range r.pods("postgresql") {
 		r.must(r.expect(member.postgres(), "12MB 123", "SELECT current_setting('work_mem') || ' ' || current_setting('max_connections')"))
@@ -108,11 +107,7 @@ func scaleDown(r *release) {
 	r.scale(3)
 }
 
-func deleteAllPods(r *release) {
-	old := r.pods(servers)
-	r.run("kubectl", "delete", "pods", "--selector", r.selector(servers))
-	r.replaced(old...)
-}
+func deleteAllPods(r *release) { r.deletePods(r.pods(servers)...) }
 
 func deletePrimaryVolume(r *release) { r.deleteVolume(r.primary()) }
 
@@ -124,7 +119,8 @@ func deleteEtcdVolume(r *release) {
 
 func (r *release) deleteVolume(owner pod) {
 	old := r.volumeOf(owner)
-	r.run("kubectl", "delete", claimOf(owner), "pods/"+owner.String())
+	r.run("kubectl", "delete", "--wait=false", claimOf(owner), "pods/"+owner.String())
+	r.eventually(func() error { return r.gone(owner) })
 	r.eventually(r.whole)
 	r.must(require(r.volumeOf(owner) != old, "%s still has its volume", owner))
 }

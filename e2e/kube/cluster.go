@@ -26,7 +26,9 @@ const Namespace = "db"
 
 const (
 	bootTimeout = 5 * time.Minute
-	pollPause   = 100 * time.Millisecond
+	// commandTimeout lies past the time-outs that the tests give helm.
+	commandTimeout = 3 * time.Minute
+	pollPause      = 100 * time.Millisecond
 )
 
 // A Cluster is a running Kubernetes.
@@ -160,6 +162,8 @@ func (c *Cluster) Command(ctx context.Context, args ...string) *exec.Cmd {
 
 // Run runs a Command and returns its output.
 func (c *Cluster) Run(ctx context.Context, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
 	return output(c.Command(ctx, args...))
 }
 

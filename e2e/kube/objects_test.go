@@ -49,13 +49,22 @@ func (r *release) pods(components string) []pod {
 	return list.Items
 }
 
-// replaced fails if any of the pods is still there.
-func (r *release) replaced(old ...pod) {
+// gone returns an error if any of the pods is still there.
+func (r *release) gone(old ...pod) error {
 	r.t.Helper()
 	for _, now := range r.pods(servers) {
-		kept := slices.ContainsFunc(old, func(p pod) bool { return p.Metadata.UID == now.Metadata.UID })
-		r.must(require(!kept, "the pod %s was not replaced", now))
+		if slices.ContainsFunc(old, func(p pod) bool { return p.Metadata.UID == now.Metadata.UID }) {
+			return fmt.Errorf("the pod %s was not replaced", now)
+		}
 	}
+	return nil
+}
+
+// deletePods does its own waiting: kubectl 1.34 can mistake a pod's replacement for the pod, and wait for ever.
+func (r *release) deletePods(old ...pod) {
+	r.t.Helper()
+	r.run(append([]string{"kubectl", "delete", "pods", "--wait=false"}, names(old)...)...)
+	r.eventually(func() error { return r.gone(old...) })
 }
 
 func (r *release) service(suffix string) (addr string) {
