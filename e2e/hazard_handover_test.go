@@ -155,7 +155,11 @@ func TestAHungRestoreCommandDoesNotStopAFailover(t *testing.T) {
 
 	s.must(os.WriteFile(flag, nil, 0o644))
 	s.must(primary.Kill(lab.PostgreSQL))
-	s.must(s.hasAll(s.successorOf(primary), s.writes))
+	successor := s.successorOf(primary)
+	s.must(s.hasAll(successor, s.writes))
+	// Nor does it leave the new commits on one node.
+	third := s.Others(primary, successor)[0]
+	s.eventually(func() error { return s.hasAll(third, s.writes) })
 	s.must(os.Remove(flag))
 	s.end()
 }

@@ -29,6 +29,30 @@ func stageForeignTimeline(t *testing.T) (s *story, primary, late *lab.Host) {
 	return s, primary, late
 }
 
+func TestAReturningStandbyIgnoresWhatTheOldPrimaryArchivedPastTheFork(t *testing.T) {
+	s := stage(t, lab.Options{SmallSegments: true})
+	s.useArchive()
+	primary, heir, late := s.Nodes[0], s.Nodes[1], s.Nodes[2]
+	s.configure(heir, nil) // or it might fetch the last segment before it is elected
+	s.launchLedBy(primary)
+	s.must(late.Kill(lab.Agent, lab.Guard, lab.PostgreSQL))
+	s.whole(late)
+
+	s.must(primary.CrashDiverged(s.ctx, "SELECT pg_switch_wal()", `DO $$ BEGIN
+		WHILE EXISTS (SELECT FROM pg_ls_archive_statusdir() WHERE name LIKE '%.ready') LOOP PERFORM pg_sleep(0.01); END LOOP; END $$`))
+	s.same("the successor", s.successorOf(primary), heir)
+	returned := time.Now()
+	s.must(late.StartAgent())
+	s.eventually(func() error { return late.Check(s.ctx, "/health") })
+	s.eventually(func() error {
+		s.must(late.Expect(s.ctx, lab.DivergedTables, "0"))
+		return s.hasAll(late, s.writes)
+	})
+	s.must(primary.StartAgent())
+	s.end()
+	s.noCloneSince(returned)
+}
+
 func TestAPromotionSkipsATimelineNumberThatTheArchiveHolds(t *testing.T) {
 	s, primary, late := stageForeignTimeline(t)
 	returned := time.Now()

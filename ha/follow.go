@@ -15,8 +15,9 @@ type followerState struct {
 	heartbeat *Report
 	heardAt   mono.Instant
 	history   wal.History
-	// following is the term whose history the data was last found to fit.
+	// following is the term whose history the data was last found to fit, at fittedAt.
 	following uint64
+	fittedAt  mono.Instant
 	lag       lagMeter
 
 	// realignments counts trims and rewinds since the data last fitted.
@@ -65,8 +66,10 @@ func (n *Node) detachedSetup() pgstate.Setup {
 }
 
 func (n *Node) attachedSetup() pgstate.Setup {
-	setup := n.detachedSetup()
-	setup.Upstream, setup.Awaited = n.upstream(), n.follower.heartbeat.Heartbeat.Awaited
+	f, setup := &n.follower, n.detachedSetup()
+	setup.Upstream, setup.Timeline = n.upstream(), f.history.Tip().Timeline
+	// One that takes longer may need the archive after all.
+	setup.Awaited = f.heartbeat.Heartbeat.Awaited && n.within(n.timeout()/2, f.fittedAt)
 	setup.SyncsSlots = n.syncsSlots(setup.Upstream)
 	return setup
 }

@@ -45,7 +45,7 @@ func (n *Node) checkFit() Decision {
 
 func (n *Node) fits() {
 	f := &n.follower
-	f.following, n.memory.Lineage = n.term(), f.history
+	f.following, f.fittedAt, n.memory.Lineage = n.term(), n.now, f.history
 	f.realignments, f.cannotRewind = 0, nil
 	f.needsRepair = f.needsRepair && f.stuck
 }

@@ -110,7 +110,9 @@ type Setup struct {
 	StandbyList string
 	// Closed turns away every new session but the agent's and the standbys'. With a primary's Role it also ends those that are open.
 	Closed bool
-	// Awaited says that a new primary's first commit waits for this standby.
+	// Timeline is the leader's, for a standby that follows it.
+	Timeline wal.Timeline
+	// Awaited says that a new primary's first commit waits for this standby, so it leaves the archive alone.
 	Awaited bool
 	// KeepsSlots has the primary keep the catalog rows that this standby's copies
 	// of logical slots need, and SyncsSlots has PostgreSQL make those, if it can.

@@ -14,21 +14,34 @@ import (
 
 	"github.com/pgbaton/pgbaton/internal/datadir"
 	"github.com/pgbaton/pgbaton/internal/pgbin"
+	"github.com/pgbaton/pgbaton/internal/pgstate"
 )
 
 // The startup process takes a restore_command's death by signal as fatal. This
 // prefix lets the shell be told to report an ordinary failure instead.
 const interruptPrefix = "trap 'exit 1' USR1; ("
 
-// A standby follows the newest timeline that it finds a history file for, and
-// anybody may have left one in the archive. So it gets them by streaming, if it streams at all.
-const noHistory = " case %f in *.history) exit 1;; esac; "
+// beforeFork succeeds if a segment lies wholly before the point at which a history file ends its timeline.
+// A former primary may have archived more, and PostgreSQL would replay that.
+// Its arguments are the segment size and the file.
+const beforeFork = `f=%%f; while read t at _; do case $t in $((0x${f%%%%????????????????}))) ` +
+	`exit $((0x${f#????????} >= (0x${at%%%%/*} << 32 | 0x${at#*/} / %d)));; esac; done 2>/dev/null <pg_wal/%s`
 
-func interruptible(command string, streams bool) string {
-	if streams {
-		command = noHistory + command
+// restoreCommand returns what a standby that has an upstream runs in place of the user's command.
+func restoreCommand(command string, setup pgstate.Setup, segmentSize uint64) string {
+	streams := setup.Upstream.ConnURL != ""
+	if strings.TrimSpace(command) == "" || streams && setup.Awaited {
+		return ""
 	}
-	return interruptPrefix + " " + command + "\n); exit $?"
+	cases := "*.history) ;;"
+	if streams {
+		// A standby follows the newest timeline that it finds a history file for, and anybody may have left one in the archive.
+		cases = "*.history) exit 1;;"
+	}
+	if setup.Timeline > 1 {
+		cases += fmt.Sprintf(" %08X*) ;; *) ("+beforeFork+") || exit 1;;", uint32(setup.Timeline), segmentSize, datadir.HistoryName(setup.Timeline))
+	}
+	return interruptPrefix + " case %f in " + cases + " esac; " + command + "\n); exit $?"
 }
 
 // archivePatience is all that a slow archive may add to a promotion.

@@ -86,9 +86,7 @@ func (s *Server) fileSettings(c *config.PostgreSQL, setup pgstate.Setup) (map[st
 		settings["wal_init_zero"] = "off"
 	}
 	copyRecovery("recovery_min_apply_delay")
-	if command := c.Recovery["restore_command"]; strings.TrimSpace(command) != "" {
-		settings["restore_command"] = interruptible(command, setup.Upstream.ConnURL != "")
-	}
+	settings["restore_command"] = restoreCommand(c.Recovery["restore_command"], setup, s.dir.SegmentSize())
 	if setup.Upstream.ConnURL == "" {
 		return settings, nil
 	}
