@@ -93,7 +93,8 @@ func (n *Node) probe() {
 		interval = min(interval, max(hurriedProbeInterval, s.probedAt.Sub(s.changed.at)/6))
 	}
 	s.hurried = false
-	if s.probing.turn != 0 || blindsProbes(s.job) || n.within(interval, s.probedAt) {
+	// One that is nearly due goes with this step, which saves waking for it.
+	if s.probing.turn != 0 || blindsProbes(s.job) || n.now.Sub(s.probedAt) < interval-interval/10 && n.within(interval, s.probedAt) {
 		return
 	}
 	s.probing, s.probedAt = moment{n.turn, n.now}, n.now

@@ -107,6 +107,19 @@ func nudge(wake chan<- struct{}) {
 	}
 }
 
+// every returns a channel that the loop nudges about once in each interval. The loop wakes
+// twice a second anyway, and a timer for each chore would wake the process as often again.
+func (a *agent) every(interval time.Duration) <-chan struct{} {
+	wake, last := make(chan struct{}, 1), clock.Now()
+	a.watchers = append(a.watchers, func(s *api.Snapshot) {
+		if s.At.Sub(last) >= interval-interval/10 {
+			last = s.At
+			nudge(wake)
+		}
+	})
+	return wake
+}
+
 func (a *agent) loop(exits <-chan ha.ExitAsked) error {
 	timer := time.NewTimer(0)
 	defer timer.Stop()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/dcs"
+	"github.com/pgbaton/pgbaton/internal/clock/mono"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
@@ -24,7 +25,10 @@ import (
 type publisher struct {
 	agent *agent
 	wake  chan struct{}
+	tick  <-chan struct{}
 
+	// hushed is set while clients wait for a new primary, as etcd has more pressing writes then.
+	hushed      atomic.Bool
 	lease       atomic.Int64
 	lacksSecret atomic.Bool
 	dynamic     atomic.Pointer[config.Dynamic]
@@ -32,6 +36,7 @@ type publisher struct {
 	// These belong to the loop.
 	noticed      news
 	noticedSlots shapeMemo
+	headedAt     mono.Instant
 
 	mu           sync.Mutex
 	member       cluster.Member
@@ -71,13 +76,14 @@ type news struct {
 }
 
 const (
-	// settleTime keeps the steps of a failover from each costing a write.
+	// settleTime keeps steps in quick succession from each costing a write.
 	settleTime       = 50 * time.Millisecond
+	longestHush      = 750 * time.Millisecond
 	progressInterval = time.Second
 )
 
 func newPublisher(a *agent) *publisher {
-	return &publisher{agent: a, wake: make(chan struct{}, 1)}
+	return &publisher{agent: a, wake: make(chan struct{}, 1), tick: a.every(progressInterval)}
 }
 
 func (p *publisher) newsIn(snapshot *api.Snapshot, shapes *shapeMemo) news {
@@ -103,27 +109,33 @@ func (p *publisher) newsIn(snapshot *api.Snapshot, shapes *shapeMemo) news {
 
 // notice runs in the loop, after each snapshot.
 func (p *publisher) notice() {
-	if now := p.newsIn(p.agent.Snapshot(), &p.noticedSlots); now != p.noticed {
+	s := p.agent.Snapshot()
+	if !s.Status.Headless {
+		p.headedAt = s.At
+	}
+	hushed := s.Status.Headless && p.headedAt != 0 && s.At.Sub(p.headedAt) < longestHush
+	wasHushed := p.hushed.Swap(hushed)
+	if now := p.newsIn(s, &p.noticedSlots); !hushed && (wasHushed || now != p.noticed) {
 		p.noticed = now
 		nudge(p.wake)
 	}
 }
 
 func (p *publisher) run() {
-	ticker := time.NewTicker(progressInterval)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-p.agent.ctx.Done():
 			return
-		case <-ticker.C:
+		case <-p.tick:
 		case <-p.wake:
 			// Members cannot talk until there is a secret.
 			if !p.lacksSecret.Load() {
 				time.Sleep(settleTime)
 			}
 		}
-		p.publish(etcdTimeout)
+		if !p.hushed.Load() {
+			p.publish(etcdTimeout)
+		}
 	}
 }
 

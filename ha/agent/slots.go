@@ -88,15 +88,15 @@ func (a *agent) startSlotKeeping() {
 		}
 		last = news
 	})
-	go p.run()
+	go p.run(a.every(slotsInterval))
 }
 
 func (p *slotKeeping) hurry() { nudge(p.wake) }
 
-func (p *slotKeeping) run() {
+func (p *slotKeeping) run(due <-chan struct{}) {
 	a := p.agent
-	var lastRound time.Time
-	for pause := slotsInterval; ; {
+	var lastRound, restUntil time.Time
+	for {
 		select {
 		case <-a.ctx.Done():
 			return
@@ -104,7 +104,10 @@ func (p *slotKeeping) run() {
 			errand()
 			continue
 		case <-p.wake:
-		case <-time.After(pause):
+		case <-due:
+			if time.Now().Before(restUntil) {
+				continue
+			}
 		}
 		// An election goes by the last report, and needs the CPU and the disk.
 		if time.Since(lastRound) < slotsTimeout && standing(a.Snapshot()).BetweenLeaders() {
@@ -120,7 +123,7 @@ func (p *slotKeeping) run() {
 		}
 		cancel()
 		// Advancing many busy slots must leave the CPU to replay.
-		pause = min(max(2*time.Since(lastRound), slotsInterval), slotsTimeout)
+		restUntil = time.Now().Add(min(2*time.Since(lastRound), slotsTimeout))
 	}
 }
 

@@ -21,9 +21,17 @@ const (
 
 // startSubscriptions works beside the loop, from its snapshots. Nothing waits for it.
 func (a *agent) startSubscriptions() {
-	keeper := subscriptions.NewKeeper(a.ctx, a.server)
+	keeper, needed := subscriptions.NewKeeper(a.ctx, a.server), make(chan struct{}, 1)
+	a.watchers = append(a.watchers, func(s *api.Snapshot) {
+		if s.Status.Role == cluster.RolePrimary || a.subscriptions.Load() != nil {
+			nudge(needed)
+		}
+	})
 	go func() {
-		for clock.Sleep(a.ctx, subscriptionsInterval) {
+		for range needed {
+			if !clock.Sleep(a.ctx, subscriptionsInterval) {
+				return
+			}
 			s := a.Snapshot()
 			err := a.tendSubscriptions(keeper, s)
 			if err != nil && a.ctx.Err() == nil && !postgres.Down(err) && undisturbed(s, a.Snapshot()) {
