@@ -127,7 +127,7 @@ func (h *handover) throughEtcd() (reply, error) {
 	for {
 		view := h.node.Snapshot().View
 		switch leader, live := view.Member(view.Leader); {
-		case view.Leader != h.view.Leader && live && inService(leader):
+		case view.Leader != h.view.Leader && live && leader.Serves():
 			return h.report(ha.Answer{Leader: view.Leader})
 		case view.Leader == h.view.Leader && view.Handover.Revision == 0:
 			return h.report(ha.Answer{Err: errors.New("the request was dropped, and the leader has not changed; see the members' logs")})
@@ -136,9 +136,4 @@ func (h *handover) throughEtcd() (reply, error) {
 			return h.report(ha.Answer{Err: errors.New("status unknown: no new leader has been seen; see `pgbatonctl list`")})
 		}
 	}
-}
-
-func inService(m *cluster.Member) bool {
-	return m.State == cluster.StateRunning &&
-		slices.Contains([]cluster.Role{cluster.RolePrimary, cluster.RoleMaster, cluster.RoleStandbyLeader}, m.Role)
 }

@@ -45,32 +45,32 @@ func allConditions() []condition {
 // only on the switchover, since its time-outs hide what a condition does to the others.
 func studyConditions(ctx context.Context, p plan) error {
 	scenarios := scenariosNamed("switchover", "postgres-killed", "host-lost")
-	header("Median gap (and worst)", scenarios[0].title, scenarios[1].title, scenarios[2].title, "Patroni's best switchover", "pgbaton's share of that")
+	header("Median gap (and worst)", scenarios[0].title, scenarios[1].title, scenarios[2].title, "Bare PostgreSQL's switchover", "Patroni's best switchover", "pgbaton's share of that")
 	var errs []error
 	for _, c := range p.conditions {
 		var ours []*faultSeries
-		var theirs []time.Duration
+		var bare, theirs []time.Duration
 		for _, system := range p.systems {
 			if system.isPgbaton() {
-				ours = c.measure(ctx, p, system, scenarios)
-			} else if series := c.measure(ctx, p, system, scenarios[:1])[0]; len(series.runs) > 0 {
-				theirs = append(theirs, median(series.tally().gaps))
+				ours, bare = c.measure(ctx, p, system, scenarios)
+			} else if all, _ := c.measure(ctx, p, system, scenarios[:1]); len(all[0].runs) > 0 {
+				theirs = append(theirs, median(all[0].tally().gaps))
 			}
 		}
 		for _, series := range ours {
 			errs = append(errs, series.verdict())
 		}
-		c.print(ours, theirs)
+		c.print(ours, bare, theirs)
 	}
 	return errors.Join(errs...)
 }
 
-func (c condition) measure(ctx context.Context, p plan, s system, scenarios []scenario) (all []*faultSeries) {
+func (c condition) measure(ctx context.Context, p plan, s system, scenarios []scenario) (all []*faultSeries, bare []time.Duration) {
 	for _, scenario := range scenarios {
 		scenario.name = c.name + ", " + scenario.name
 		all = append(all, &faultSeries{scenario: scenario, system: s, load: c.load})
 	}
-	all[0].err = withCluster(ctx, s, c.load.settings(c.options), func(l *lab.Lab) error {
+	all[0].err = withCluster(ctx, s, c.load.settings(c.options), func(l *lab.Lab) (err error) {
 		if err := c.prepare(ctx, l, p); err != nil {
 			return err
 		}
@@ -81,9 +81,12 @@ func (c condition) measure(ctx context.Context, p plan, s system, scenarios []sc
 				}
 			}
 		}
-		return nil
+		if s.isPgbaton() {
+			bare, err = bareGaps(ctx, l, c.load, p.runs)
+		}
+		return err
 	})
-	return all
+	return all, bare
 }
 
 func (c condition) prepare(ctx context.Context, l *lab.Lab, p plan) error {
@@ -102,15 +105,19 @@ func (c condition) prepare(ctx context.Context, l *lab.Lab, p plan) error {
 	return err
 }
 
-func (c condition) print(ours []*faultSeries, theirs []time.Duration) {
+func medianAndWorst(gaps []time.Duration) string {
+	if len(gaps) == 0 {
+		return notMeasured
+	}
+	return fmt.Sprintf("%s (%.3f)", seconds(median(gaps)), slices.Max(gaps).Seconds())
+}
+
+func (c condition) print(ours []*faultSeries, bare, theirs []time.Duration) {
 	cells := []string{c.title}
 	for _, series := range ours {
-		if gaps := series.tally().gaps; len(gaps) == 0 {
-			cells = append(cells, notMeasured)
-		} else {
-			cells = append(cells, fmt.Sprintf("%s (%.3f)", seconds(median(gaps)), slices.Max(gaps).Seconds()))
-		}
+		cells = append(cells, medianAndWorst(series.tally().gaps))
 	}
+	cells = append(cells, medianAndWorst(bare))
 	if len(theirs) > 0 && len(ours[0].runs) > 0 {
 		share := median(ours[0].tally().gaps).Seconds() / slices.Min(theirs).Seconds()
 		verdict := fmt.Sprintf("%.2f", share)

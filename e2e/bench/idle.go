@@ -56,6 +56,9 @@ func studyIdle(ctx context.Context, p plan) (err error) {
 	}
 	defer func() { err = errors.Join(err, bare.Close()) }()
 	systems := slices.DeleteFunc(slices.Clone(p.systems), func(s system) bool { return s.name == "patroni" })
+	if len(systems) > 1 { // it shows what heartbeats cost
+		systems = append(systems, system{name: "pgbaton with half the heartbeats", dynamic: lab.Settings{"failover_timeout": 4}})
+	}
 	var clusters []*idleCluster
 	var startRest func() error
 	startRest = func() error {

@@ -133,10 +133,10 @@ func run() error {
 	if err := printSetting(p); err != nil {
 		return err
 	}
-	errs := []error{studyFaults(ctx, p)}
+	errs := []error{noteStolenTime(func() error { return studyFaults(ctx, p) })}
 	for _, study := range p.studies {
 		if ctx.Err() == nil {
-			errs = append(errs, study.run(ctx, p))
+			errs = append(errs, noteStolenTime(func() error { return study.run(ctx, p) }))
 		}
 	}
 	return errors.Join(append(errs, ctx.Err())...)

@@ -90,9 +90,9 @@ func (s *overheadSeries) add(ctx context.Context, l *lab.Lab, primary *lab.Host,
 	return errors.Join(beforeErr, err, afterErr)
 }
 
-// withoutAgents freezes every agent and guard of a paused cluster. That leaves the servers, their
+// freezeAgents pauses the cluster and freezes every agent and guard. That leaves the servers, their
 // settings and their buffers as they are, which a restart under pg_ctl would not.
-func withoutAgents(ctx context.Context, l *lab.Lab, do func() error) error {
+func freezeAgents(ctx context.Context, l *lab.Lab) error {
 	if _, err := l.Ctl(ctx, "pause", "--wait"); err != nil {
 		return err
 	}
@@ -101,7 +101,14 @@ func withoutAgents(ctx context.Context, l *lab.Lab, do func() error) error {
 		errs = append(errs, node.Freeze(lab.Agent, lab.Guard))
 	}
 	clock.Sleep(ctx, turnSettling)
-	errs = append(errs, do())
+	return errors.Join(errs...)
+}
+
+func withoutAgents(ctx context.Context, l *lab.Lab, do func() error) error {
+	if err := freezeAgents(ctx, l); err != nil {
+		return err
+	}
+	errs := []error{do()}
 	for _, node := range l.Nodes {
 		errs = append(errs, node.Thaw())
 	}

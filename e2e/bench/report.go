@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -70,3 +71,24 @@ func judge(target string, met bool) string {
 }
 
 const notMeasured = "not measured"
+
+// noteStolenTime runs a study, and says how much a hypervisor held it up. Short gaps grow with that.
+func noteStolenTime(study func() error) error {
+	before, beforeErr := processorTime()
+	err := study()
+	after, afterErr := processorTime()
+	busy := func(t procfs.CPUStat) float64 { return t.User + t.Nice + t.System + t.IRQ + t.SoftIRQ + t.Steal }
+	if stolen := after.Steal - before.Steal; stolen > 0 {
+		fmt.Printf("\nThe hypervisor withheld %.0f%% of the processor time that was asked for.\n", 100*stolen/(busy(after)-busy(before)))
+	}
+	return errors.Join(beforeErr, err, afterErr)
+}
+
+func processorTime() (procfs.CPUStat, error) {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return procfs.CPUStat{}, err
+	}
+	stat, err := proc.Stat()
+	return stat.CPUTotal, err
+}

@@ -59,6 +59,7 @@ type news struct {
 	checkpointed bool
 	paused       bool
 	doing        string
+	unconfirmed  bool
 	lagKnown     bool
 	lease        int64
 	listed       bool
@@ -93,6 +94,7 @@ func (p *publisher) newsIn(snapshot *api.Snapshot, shapes *shapeMemo) news {
 		checkpointed: member.Checkpointed == nil, paused: member.Paused, doing: member.Agent.Doing, lagKnown: member.Agent.Lag != nil,
 		lease: p.lease.Load(), lacksSecret: p.lacksSecret.Load(), dynamic: p.dynamic.Load(), local: p.agent.Local(),
 		scheduled: member.ScheduledRestart, pending: len(member.PendingChanges), leaving: snapshot.Status.Leaving, dataID: member.Agent.DataID,
+		unconfirmed: member.Agent.Unconfirmed,
 	}
 	if n.slots = shapes.of(member.Agent.Slots); len(member.Agent.Subscriptions) > 0 {
 		n.subscriptions = &member.Agent.Subscriptions[0]

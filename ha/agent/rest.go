@@ -13,6 +13,7 @@ import (
 	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/peer"
+	"github.com/pgbaton/pgbaton/internal/sockets"
 )
 
 // A restServer is the REST API on its address. A reload changes only how new
@@ -64,8 +65,11 @@ func portOf(address string) string {
 	return port
 }
 
+// keepAlive has Go's own settings for finding out that a client has vanished.
+var keepAlive = sockets.KeepAlive{IdleSeconds: 15, IntervalSeconds: 15, Probes: 9}
+
 func (r *restServer) bind(address string) error {
-	listener, err := api.Listen(address)
+	listener, err := keepAlive.Listen(address)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,8 @@ func (a *agent) member(status *ha.Status, decision ha.Decision, doing string) cl
 		PendingRestart: len(seen.Pending) > 0, PendingChanges: seen.Pending,
 		Agent: &cluster.AgentStatus{
 			Version: version.String(), Doing: doing, Settled: decision.Mood == ha.Steady, Progress: a.progress.Load(),
-			Remedy: decision.Remedy(local.Scope, local.Name), DataID: status.DataID, Outlook: a.node.Outlook(), Slots: status.Slots,
+			Unconfirmed: status.Role == cluster.RolePrimary && status.LeadsUntil != 0 && !status.Writable,
+			Remedy:      decision.Remedy(local.Scope, local.Name), DataID: status.DataID, Outlook: a.node.Outlook(), Slots: status.Slots,
 		},
 	}
 	if subscriptions := a.subscriptions.Load(); subscriptions != nil {

@@ -113,7 +113,7 @@ func (s *session) switchOverThroughEtcd(ctx context.Context, request api.Switcho
 		switch leader, live := s.View.Member(s.View.Leader); {
 		case !live:
 			return notYet("the cluster has no leader")
-		case leader.Name != order.Leader && (isPrimary(leader.Role) || leader.Role == cluster.RoleStandbyLeader):
+		case leader.Name != order.Leader && leader.Serves():
 			return nil
 		case leader.Name == order.Leader && s.View.Handover.Revision != order.Revision:
 			return errors.New("it has dropped the request; its log says why")

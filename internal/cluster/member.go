@@ -62,6 +62,8 @@ type AgentStatus struct {
 	Doing string `json:"doing"`
 	// Settled says that Doing is the steady state, which needs no attention.
 	Settled bool `json:"settled"`
+	// Unconfirmed says that it leads, but is not to be written to yet.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// Remedy is the command that would end the member's wait, if there is one.
 	Remedy string `json:"remedy,omitempty"`
 	DataID string `json:"data_id,omitempty"`
@@ -153,3 +155,9 @@ const (
 	StateStopping        State = "stopping"
 	StateStopped         State = "stopped"
 )
+
+// Serves reports whether a member that holds the leader key has taken up its role.
+func (m *Member) Serves() bool {
+	leads := m.Role == RolePrimary || m.Role == RoleMaster || m.Role == RoleStandbyLeader
+	return leads && m.State == StateRunning && (m.Agent == nil || !m.Agent.Unconfirmed)
+}

@@ -130,18 +130,15 @@ func connConfig(c *config.PostgreSQL, info lockInfo, host string) (*pgx.ConnConf
 	}
 	target.Password = c.Superuser.Password
 	target.RuntimeParams = map[string]string{
-		"application_name":                    ApplicationName,
-		"synchronous_commit":                  "local",
-		"statement_timeout":                   "0",
-		"lock_timeout":                        "0",
-		"idle_session_timeout":                "0",
-		"idle_in_transaction_session_timeout": "0",
-		"search_path":                         "pg_catalog",
-		"default_transaction_isolation":       "read committed",
-		"jit":                                 "off",
-		"log_statement":                       "none",
-		"session_preload_libraries":           "",
-		closingParameter:                      "",
+		"application_name":              ApplicationName,
+		"synchronous_commit":            "local",
+		"options":                       pgbin.NoTimeouts,
+		"search_path":                   "pg_catalog",
+		"default_transaction_isolation": "read committed",
+		"jit":                           "off",
+		"log_statement":                 "none",
+		"session_preload_libraries":     "",
+		closingParameter:                "",
 	}
 	return target, nil
 }

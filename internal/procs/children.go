@@ -17,6 +17,11 @@ func countChildren(pid int) int {
 	return len(bytes.Fields(children))
 }
 
+func childrenOf(pid int) ([]entry, error) {
+	all, err := table()
+	return slices.DeleteFunc(all, func(e entry) bool { return e.parent != pid }), err
+}
+
 // HasChildren cheaply says whether a single-threaded process may have a child.
 func HasChildren(pid int) bool { return countChildren(pid) > 0 }
 

@@ -17,11 +17,8 @@ var (
 // Startup returns a postmaster's startup process, which replays WAL; pid is 0
 // if there is none. Sleeping means that it waits for an event, not for the disk or a CPU.
 func Startup(postmasterPid int) (pid int, title string, sleeping bool, err error) {
-	all, err := table()
-	for _, e := range all {
-		if e.parent != postmasterPid {
-			continue
-		}
+	children, err := childrenOf(postmasterPid)
+	for _, e := range children {
 		if title := e.title(); startupTitle().MatchString(title) && !clientAddress().MatchString(title) {
 			if e, lives := lookUp(e.pid); lives { // a state no older than the title
 				return e.pid, title, e.state == 'S', nil
@@ -34,11 +31,8 @@ func Startup(postmasterPid int) (pid int, title string, sleeping bool, err error
 // Clients returns a postmaster's children that may have a client. Until that has
 // sent its first message, its backend has no title of its own.
 func Clients(postmasterPid int) (pids []int, err error) {
-	all, err := table()
-	for _, e := range all {
-		if e.parent != postmasterPid {
-			continue
-		}
+	children, err := childrenOf(postmasterPid)
+	for _, e := range children {
 		if title := e.title(); !strings.HasPrefix(title, "postgres: ") || clientAddress().MatchString(title) {
 			pids = append(pids, e.pid)
 		}

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pgbaton/pgbaton/internal/sockets"
 )
 
 const (
@@ -186,7 +188,7 @@ func expectLoss(server *end, expected bool) {
 	if expected {
 		patience = lostPatience
 	}
-	_ = setOption(server.fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(patience.Milliseconds()))
+	_ = sockets.SetOption(server.fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(patience.Milliseconds()))
 }
 
 func (r *Relay) giveUp(s *session) {

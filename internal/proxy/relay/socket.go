@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"net"
@@ -10,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pgbaton/pgbaton/internal/sockets"
 )
 
 // Sockets never block, so their calls are raw: the scheduler need not hear of them. If it
@@ -39,15 +40,6 @@ func hush(bell int) { transferCount(unix.SYS_READ, bell) }
 func transferCount(call uintptr, bell int) {
 	count := uint64(1)
 	_, _, _ = unix.RawSyscall(call, uintptr(bell), uintptr(unsafe.Pointer(&count)), unsafe.Sizeof(count))
-}
-
-func setOption(fd, level, option, value int) error {
-	word := int32(value)
-	_, _, errno := unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(option), uintptr(unsafe.Pointer(&word)), unsafe.Sizeof(word), 0)
-	if errno != 0 {
-		return errno
-	}
-	return nil
 }
 
 func accept(listener int) (fd int, from netip.Addr, errno unix.Errno) {
@@ -84,26 +76,13 @@ func awaitRaw(epoll int, events []unix.EpollEvent, timeout time.Duration) int {
 }
 
 // A peer that has vanished is given up after a minute of idleness.
-const (
-	keepAliveIdleSeconds     = 30
-	keepAliveIntervalSeconds = 10
-	keepAliveProbes          = 3
-)
+var keepAlive = sockets.KeepAlive{IdleSeconds: 30, IntervalSeconds: 10, Probes: 3}
 
-func tune(fd int) error {
-	return errors.Join(
-		setOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
-		setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepAliveIdleSeconds),
-		setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keepAliveIntervalSeconds),
-		setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, keepAliveProbes),
-		setOption(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1))
-}
+func sendAtOnce(fd int) error { return sockets.SetOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) }
 
 // listen returns a socket that the runtime does not poll. Accepted sockets inherit its options.
 func listen(address string) (fd int, bound netip.AddrPort, err error) {
-	var config net.ListenConfig
-	config.SetMultipathTCP(false)
-	listener, err := config.Listen(context.Background(), "tcp", address)
+	listener, err := keepAlive.Listen(address)
 	if err != nil {
 		return 0, bound, err
 	}
@@ -116,12 +95,12 @@ func listen(address string) (fd int, bound netip.AddrPort, err error) {
 	if err := errors.Join(controlErr, err); err != nil {
 		return 0, bound, err
 	}
-	return fd, listener.Addr().(*net.TCPAddr).AddrPort(), tune(fd)
+	return fd, listener.Addr().(*net.TCPAddr).AddrPort(), sendAtOnce(fd)
 }
 
 // deferAccept has the kernel keep a new connection until its client has spoken, for up to patience.
 func deferAccept(listener int, patience time.Duration) {
-	_ = setOption(listener, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, int(patience.Seconds())) // fails only for what is no TCP socket
+	_ = sockets.SetOption(listener, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, int(patience.Seconds())) // fails only for what is no TCP socket
 }
 
 // dial begins a connection. Its socket takes data once that is made.
@@ -137,7 +116,7 @@ func dial(to netip.AddrPort) (int, error) {
 	if errno := connect(fd, to); errno != 0 && errno != unix.EINPROGRESS {
 		err = errno
 	} else {
-		err = tune(fd)
+		err = errors.Join(sendAtOnce(fd), keepAlive.Apply(fd))
 	}
 	if err != nil {
 		closeSocket(fd)

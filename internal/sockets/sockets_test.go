@@ -1,4 +1,4 @@
-package api
+package sockets
 
 import (
 	"net"
@@ -8,7 +8,7 @@ import (
 )
 
 func TestConnectionsInheritKeepAlive(t *testing.T) {
-	listener, err := Listen("127.0.0.1:0")
+	listener, err := KeepAlive{IdleSeconds: 17, IntervalSeconds: 5, Probes: 4}.Listen("127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -30,8 +30,9 @@ func TestConnectionsInheritKeepAlive(t *testing.T) {
 	err = socket.Control(func(fd uintptr) {
 		for name, option := range map[string]struct{ level, name, want int }{
 			"SO_KEEPALIVE":  {unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1},
-			"TCP_KEEPIDLE":  {unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepAliveSeconds},
-			"TCP_KEEPINTVL": {unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keepAliveSeconds},
+			"TCP_KEEPIDLE":  {unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, 17},
+			"TCP_KEEPINTVL": {unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, 5},
+			"TCP_KEEPCNT":   {unix.IPPROTO_TCP, unix.TCP_KEEPCNT, 4},
 		} {
 			if got, err := unix.GetsockoptInt(int(fd), option.level, option.name); err != nil || got != option.want {
 				t.Errorf("%s is %d, %v; want %d", name, got, err, option.want)
