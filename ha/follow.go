@@ -67,9 +67,12 @@ func (n *Node) detachedSetup() pgstate.Setup {
 
 func (n *Node) attachedSetup() pgstate.Setup {
 	f, setup := &n.follower, n.detachedSetup()
-	setup.Upstream, setup.Timeline = n.upstream(), f.history.Tip().Timeline
+	setup.Upstream = n.upstream()
 	// One that takes longer may need the archive after all.
-	setup.Awaited = f.heartbeat.Heartbeat.Awaited && n.within(n.timeout()/2, f.fittedAt)
+	setup.Awaited = f.heartbeat.Heartbeat.Awaited && setup.Upstream.ConnURL != "" && n.within(n.timeout()/2, f.fittedAt)
+	if !setup.Awaited {
+		setup.Timeline = f.history.Tip().Timeline
+	}
 	setup.SyncsSlots = n.syncsSlots(setup.Upstream)
 	return setup
 }
@@ -83,6 +86,9 @@ func (n *Node) follow() Decision {
 	case f.heartbeat == nil && record.Mute():
 		return n.awaitMuteLeader()
 	case f.heartbeat == nil || f.history == nil:
+		if attaching := n.attachEarly(); attaching.made() {
+			return attaching
+		}
 		if n.within(n.timeout(), max(n.store.knownAt, f.heardAt)) {
 			return busy("waiting to hear from %s, the leader", record.Leader.Name)
 		}

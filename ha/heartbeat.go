@@ -19,12 +19,16 @@ func (n *Node) heartbeat() *Heartbeat {
 	return &n.outbox.heartbeat
 }
 
+// isFromLeader reports whether a report is the word of a leader that this node may follow.
+func (n *Node) isFromLeader(report *Report) bool {
+	record := n.memory.Record
+	return record != nil && record.Release == nil && !record.Mute() && report.From == record.Leader &&
+		report.Generation >= record.Term && report.Generation <= record.Generation && report.Generation > n.memory.VotedUnder
+}
+
 func (n *Node) hearHeartbeat(report *Report) {
 	f, m, heartbeat := &n.follower, &n.memory, report.Heartbeat
-	record := m.Record
-	if record == nil || record.Release != nil || record.Mute() || report.From != record.Leader || report.Generation < record.Term ||
-		report.Generation > record.Generation || report.Generation <= m.VotedUnder ||
-		heartbeat.Asks <= 0 || heartbeat.Asks > cluster.LongestFailoverTimeout {
+	if !n.isFromLeader(report) || heartbeat.Asks <= 0 || heartbeat.Asks > cluster.LongestFailoverTimeout {
 		return
 	}
 	f.heartbeat, f.heardAt = report, n.now
@@ -43,7 +47,7 @@ func (n *Node) hearHeartbeat(report *Report) {
 	}
 	f.promisedUntil = max(f.promisedUntil, until)
 	if m.durable.LongestPromise >= heartbeat.Asks && (m.saving == nil || m.saving.LongestPromise >= heartbeat.Asks) {
-		f.promise = Promise{Run: report.Run, Term: record.Term, Until: heartbeat.SentAt.Add(withMargin(heartbeat.Asks))}
+		f.promise = Promise{Run: report.Run, Term: n.term(), Until: heartbeat.SentAt.Add(withMargin(heartbeat.Asks))}
 	}
 }
 

@@ -22,6 +22,8 @@ type leadership struct {
 
 	// founding says that the data starts as a primary, with no promotion.
 	founding bool
+	// foretold is the history that the promotion under way will make, if that is known.
+	foretold wal.History
 	// gap is for Promote.
 	gap uint64
 	// restarted says that it has been the primary in this term already.
@@ -126,6 +128,7 @@ func (n *Node) becomePrimary() Decision {
 	if wait := n.rememberBefore(promoting); wait.made() {
 		return wait
 	}
+	n.foretell()
 	setup := n.primarySetup()
 	setup.Closed = setup.Closed || l.gap > 0 // no commit may come before the gap
 	return n.run(Promote{setup, l.gap}, promoting)

@@ -19,6 +19,8 @@ type Memory struct {
 	// Lineage names the creators of the timelines in the directory DataID.
 	DataID  string      `json:"data_id,omitempty"`
 	Lineage wal.History `json:"lineage,omitempty"`
+	// ForetoldIn is a term whose winner has so far only foretold the last timeline of Lineage.
+	ForetoldIn uint64 `json:"foretold_in,omitempty"`
 	// Unborn says that the data, if any, comes from initdb and has never served.
 	Unborn bool `json:"unborn,omitempty"`
 	// Closed says that the primary was restarted, and may hold commits that no standby has.
@@ -28,7 +30,7 @@ type Memory struct {
 }
 
 func (m *Memory) equal(other *Memory) bool {
-	return m.Record == other.Record && m.VotedUnder == other.VotedUnder &&
+	return m.Record == other.Record && m.VotedUnder == other.VotedUnder && m.ForetoldIn == other.ForetoldIn &&
 		m.LongestPromise == other.LongestPromise && m.DataID == other.DataID && m.Unborn == other.Unborn && m.Closed == other.Closed &&
 		slices.Equal(m.Lineage, other.Lineage) && slices.Equal(m.Slots, other.Slots)
 }

@@ -76,7 +76,7 @@ func (n *Node) reportTo(p *peer, stance Stance, heartbeat *Heartbeat) *Report {
 	report := &Report{
 		From: n.self(), APIURL: n.opts.APIURL, ConnURL: n.opts.ConnURL,
 		Run: n.opts.Run, Seq: n.outbox.seq, Tags: n.tags(), Stance: stance,
-		Promise: f.promise, Pauses: n.pools.durable,
+		Promise: f.promise, Foretold: n.foretoldTo(p), Pauses: n.pools.durable,
 		Received: seen.Received, Replayed: seen.Replayed, Behind: f.lag.behind, LeaderFlushed: f.lag.leader,
 	}
 	if seen.State != pgstate.Standby {

@@ -27,7 +27,7 @@ func (n *Node) checkFit() Decision {
 		return Decision{}
 	}
 	// Only an earlier verdict spares it this one: a standby past the fork can fetch the history file too.
-	if !n.memory.Lineage.Tip().Same(f.history.Tip()) {
+	if !n.judgedBy(f.history) {
 		if s.seen.State == pgstate.Starting {
 			return stop("it is still recovering, so the end of its WAL cannot be seen")
 		}
@@ -45,7 +45,8 @@ func (n *Node) checkFit() Decision {
 
 func (n *Node) fits() {
 	f := &n.follower
-	f.following, f.fittedAt, n.memory.Lineage = n.term(), n.now, f.history
+	f.following, f.fittedAt = n.term(), n.now
+	n.memory.Lineage, n.memory.ForetoldIn = f.history, 0
 	f.realignments, f.cannotRewind = 0, nil
 	f.needsRepair = f.needsRepair && f.stuck
 }

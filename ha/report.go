@@ -24,6 +24,8 @@ type Report struct {
 	// Heartbeat is set by a primary.
 	Heartbeat *Heartbeat `json:"heartbeat,omitempty"`
 	Promise   Promise    `json:"promise,omitzero"`
+	// Foretold is the history that a winner's promotion is about to give it.
+	Foretold wal.History `json:"foretold,omitempty"`
 
 	Received wal.LSN `json:"received,omitempty"`
 	Replayed wal.LSN `json:"replayed,omitempty"`

@@ -173,15 +173,16 @@ func (n *Node) learnData(data pgstate.Data) {
 	m := &n.memory
 	if data.Condition == pgstate.Intact {
 		if data.ID != m.DataID {
-			m.DataID, m.Lineage = data.ID, n.follower.clonedFrom
+			m.DataID, m.Lineage, m.ForetoldIn = data.ID, n.follower.clonedFrom, 0
 			n.follower.clonedFrom = nil
 		}
 		data.History = data.History.WithCreators(m.Lineage)
 		if !data.Standby && len(data.History) > 0 {
 			// A primary's newest timeline is its own work, whatever was expected.
 			data.History[len(data.History)-1].Creator = data.ID
-			m.Lineage = data.History
+			m.Lineage, m.ForetoldIn = data.History, 0
 		} else {
+			n.creditForetold(&data)
 			n.guessCreators(&data)
 		}
 	}

@@ -110,7 +110,7 @@ type Setup struct {
 	StandbyList string
 	// Closed turns away every new session but the agent's and the standbys'. With a primary's Role it also ends those that are open.
 	Closed bool
-	// Timeline is the leader's, for a standby that follows it.
+	// Timeline is the leader's, for a standby that may use the archive.
 	Timeline wal.Timeline
 	// Awaited says that a new primary's first commit waits for this standby, so it leaves the archive alone.
 	Awaited bool
