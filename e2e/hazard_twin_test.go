@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -51,6 +52,27 @@ func TestAReturningStandbyIgnoresWhatTheOldPrimaryArchivedPastTheFork(t *testing
 	s.must(primary.StartAgent())
 	s.end()
 	s.noCloneSince(returned)
+}
+
+func TestAHungArchiveDoesNotStopACandidateFromCatchingUp(t *testing.T) {
+	s := stage(t, lab.Options{SmallSegments: true})
+	primary, heir, further := s.Nodes[0], s.Nodes[1], s.Nodes[2]
+	flag := filepath.Join(s.Shared, "hang")
+	s.configure(heir, lab.Settings{"postgresql.recovery_conf.restore_command": hangWhile(flag) + "; exit 1"})
+	s.configure(further, lab.Settings{"tags.nofailover": true})
+	s.launchLedBy(primary)
+
+	s.must(heir.CutPort(s.ctx, 5432, primary))
+	s.sql(primary, "CREATE TABLE only_on_one_standby ()")
+	s.must(os.WriteFile(flag, nil, 0o644))
+	s.must(primary.Kill(lab.Agent, lab.Guard, lab.PostgreSQL))
+	s.same("the successor", s.successorOf(primary), heir)
+	s.sql(heir, "TABLE only_on_one_standby")
+
+	s.must(os.Remove(flag))
+	s.must(heir.Reconnect(s.ctx))
+	s.must(primary.StartAgent())
+	s.end()
 }
 
 func TestAPromotionSkipsATimelineNumberThatTheArchiveHolds(t *testing.T) {

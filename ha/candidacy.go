@@ -110,7 +110,8 @@ func (n *Node) streamTheRest() Decision {
 	from := n.ballot.catchUp.from
 	why := busy("streaming the last WAL from %s before standing", from.Name)
 	setup := n.detachedSetup()
-	setup.Upstream = from
+	// A hung archive would keep it from streaming, but one that takes longer may need it.
+	setup.Upstream, setup.Awaited = from, n.within(n.timeout()/2, n.ballot.catchUp.since)
 	if !n.server.has(setup) {
 		return n.run(Configure{setup}, why)
 	}
