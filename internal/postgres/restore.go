@@ -21,11 +21,13 @@ import (
 // prefix lets the shell be told to report an ordinary failure instead.
 const interruptPrefix = "trap 'exit 1' USR1; ("
 
-// beforeFork succeeds if a segment lies wholly before the point at which a history file ends its timeline.
-// A former primary may have archived more, and PostgreSQL would replay that.
-// Its arguments are the segment size and the file.
-const beforeFork = `f=%%f; while read t at _; do case $t in $((0x${f%%%%????????????????}))) ` +
-	`exit $((0x${f#????????} >= (0x${at%%%%/*} << 32 | 0x${at#*/} / %d)));; esac; done 2>/dev/null <pg_wal/%s`
+// checkFork fails if a segment compares as given with the one in which a history file ends its timeline.
+// A former primary may have archived past that point, and PostgreSQL would replay it.
+// Its arguments are the comparison, the segment size and the file.
+const checkFork = `f=%%f; while read t at _; do case $t in $((0x${f%%%%????????????????}))) ` +
+	`exit $((0x${f#????????} %s (0x${at%%%%/*} << 32 | 0x${at#*/} / %d)));; esac; done 2>/dev/null <%s`
+
+const findNewestHistory = `for h in pg_wal/*.history; do :; done; [ -e $h ] || exit 0; `
 
 // restoreCommand returns what a standby that has an upstream runs in place of the user's command.
 func restoreCommand(command string, setup pgstate.Setup, segmentSize uint64) string {
@@ -38,8 +40,13 @@ func restoreCommand(command string, setup pgstate.Setup, segmentSize uint64) str
 		// A standby follows the newest timeline that it finds a history file for, and anybody may have left one in the archive.
 		cases = "*.history) exit 1;;"
 	}
-	if setup.Timeline > 1 {
-		cases += fmt.Sprintf(" %08X*) ;; *) ("+beforeFork+") || exit 1;;", uint32(setup.Timeline), segmentSize, datadir.HistoryName(setup.Timeline))
+	switch {
+	case !streams && (setup.Upstream.Remote || setup.Timeline == 0):
+		// Only the archive names the timeline. A server that asks for a later segment than the fork's is not taking that fork.
+		cases += " *) (" + findNewestHistory + fmt.Sprintf(checkFork, "==", segmentSize, "$h") + ") || exit 1;;"
+	case setup.Timeline > 1:
+		check := fmt.Sprintf(checkFork, ">=", segmentSize, "pg_wal/"+datadir.HistoryName(setup.Timeline))
+		cases += fmt.Sprintf(" %08X*) ;; *) (%s) || exit 1;;", uint32(setup.Timeline), check)
 	}
 	return interruptPrefix + " case %f in " + cases + " esac; " + command + "\n); exit $?"
 }
