@@ -18,6 +18,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/lazy"
+	"github.com/pgbaton/pgbaton/internal/postgres"
 )
 
 const serverTimeout = 30 * time.Second
@@ -120,6 +121,9 @@ func fromSettings(settings []setting) (*Member, map[string]string) {
 		m.Optional["config_base_name"] = stem
 	}
 	for _, s := range settings {
+		if s.Name == "restore_command" {
+			s.Value = postgres.UsersRestoreCommand(s.Value)
+		}
 		switch {
 		case config.IsDerived(s.Name) || slices.Contains(agentsOwn, s.Name):
 		// Stating the capacities keeps them, whatever pgbaton's defaults are.

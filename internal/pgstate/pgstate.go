@@ -112,7 +112,7 @@ type Setup struct {
 	Closed bool
 	// Timeline is the leader's, for a standby that may use the archive.
 	Timeline wal.Timeline
-	// Awaited says that a new primary's first commit waits for this standby, so it leaves the archive alone.
+	// Awaited says that an election or a new primary's first commit waits for this standby, so it leaves the archive alone.
 	Awaited bool
 	// KeepsSlots has the primary keep the catalog rows that this standby's copies
 	// of logical slots need, and SyncsSlots has PostgreSQL make those, if it can.

@@ -19,7 +19,7 @@ import (
 
 // The startup process takes a restore_command's death by signal as fatal. This
 // prefix lets the shell be told to report an ordinary failure instead.
-const interruptPrefix = "trap 'exit 1' USR1; ("
+const interruptPrefix, restoreSuffix = "trap 'exit 1' USR1; (", "\n); exit $?"
 
 // checkFork fails if a segment compares as given with the one in which a history file ends its timeline.
 // A former primary may have archived past that point, and PostgreSQL would replay it.
@@ -48,7 +48,15 @@ func restoreCommand(command string, setup pgstate.Setup, segmentSize uint64) str
 		check := fmt.Sprintf(checkFork, ">=", segmentSize, "pg_wal/"+datadir.HistoryName(setup.Timeline))
 		cases += fmt.Sprintf(" %08X*) ;; *) (%s) || exit 1;;", uint32(setup.Timeline), check)
 	}
-	return interruptPrefix + " case %f in " + cases + " esac; " + command + "\n); exit $?"
+	return interruptPrefix + " case %f in " + cases + " esac\n" + command + restoreSuffix
+}
+
+// UsersRestoreCommand returns a server's restore_command without what the agent has put around it.
+func UsersRestoreCommand(setting string) string {
+	if _, rest, wrapped := strings.Cut(setting, "\n"); wrapped && strings.HasPrefix(setting, interruptPrefix) {
+		return strings.TrimSuffix(rest, restoreSuffix)
+	}
+	return setting
 }
 
 // archivePatience is all that a slow archive may add to a promotion.

@@ -73,3 +73,12 @@ func TestAnArchiveWithOneTimelineIsRestoredWhole(t *testing.T) {
 		t.Errorf("%q, %v", out, err)
 	}
 }
+
+func TestTheUsersRestoreCommandCanBeReadBack(t *testing.T) {
+	const command = "cd /archive\ncp %f %p"
+	for _, setting := range []string{command, restoreCommand(command, pgstate.Setup{Timeline: 2}, 1<<20)} {
+		if got := UsersRestoreCommand(setting); got != command {
+			t.Errorf("%q gives %q", setting, got)
+		}
+	}
+}
