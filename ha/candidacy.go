@@ -109,6 +109,10 @@ func (n *Node) catchUpTo(safe wal.Position) Decision {
 func (n *Node) streamTheRest() Decision {
 	from := n.ballot.catchUp.from
 	why := busy("streaming the last WAL from %s before standing", from.Name)
+	n.forgetFit()
+	if wait := n.rememberBefore(why); wait.made() {
+		return wait
+	}
 	setup := n.detachedSetup()
 	// A hung archive would keep it from streaming, but one that takes longer may need it.
 	setup.Upstream, setup.Awaited = from, n.within(n.timeout()/2, n.ballot.catchUp.since)

@@ -2,9 +2,11 @@ package ha
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
+	"github.com/pgbaton/pgbaton/internal/wal"
 	"github.com/pgbaton/pgbaton/rewind"
 )
 
@@ -49,6 +51,15 @@ func (n *Node) fits() {
 	n.memory.Lineage, n.memory.ForetoldIn = f.history, 0
 	f.realignments, f.cannotRewind = 0, nil
 	f.needsRepair = f.needsRepair && f.stuck
+}
+
+// forgetFit comes before WAL from anyone but the leader, which may run past a fork that the data has yet to take.
+func (n *Node) forgetFit() {
+	m := &n.memory
+	n.follower.following = 0
+	if at := slices.IndexFunc(m.Lineage, func(b wal.Branch) bool { return b.Timeline > n.ballot.vote.End.Timeline }); at > 0 {
+		m.Lineage, m.ForetoldIn = m.Lineage[:at:at], 0
+	}
 }
 
 func (n *Node) judge() rewind.Verdict {

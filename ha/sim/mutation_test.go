@@ -83,8 +83,10 @@ var rareMutations = map[string]mutation{
 		".Way != rewind.Follow {", ".Way == rewind.Wait {"},
 	"foretold_timeline_is_told_from_its_twin": {"a foretold timeline's creator is remembered", "ha/early.go",
 		"m.Lineage, m.ForetoldIn = report.Foretold, record.Term", ""},
-	"foretold_timeline_counts_in_its_term_only": {"a foretold timeline counts in its term only", "ha/early.go",
-		" && (m.ForetoldIn == 0 || m.ForetoldIn == n.term())", ""},
+	"catch_up_voids_a_foretold_fit": {"a catch-up voids a foretold fit", "ha/rejoin.go",
+		"m.Lineage, m.ForetoldIn = m.Lineage[:at:at], 0", ""},
+	"catch_up_voids_an_earlier_fit": {"a catch-up voids an earlier fit", "ha/rejoin.go",
+		"n.follower.following = 0", ""},
 	"twin_timeline_is_never_followed": {"twin timelines are told by their creators", "internal/wal/history.go",
 		`(b.Creator == other.Creator || b.Creator == "" || other.Creator == "")`, "true"},
 }
