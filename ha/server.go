@@ -177,12 +177,12 @@ func (n *Node) learnData(data pgstate.Data) {
 			n.follower.clonedFrom = nil
 		}
 		data.History = data.History.WithCreators(m.Lineage)
+		n.creditForetold(&data)
 		if !data.Standby && len(data.History) > 0 {
 			// A primary's newest timeline is its own work, whatever was expected.
 			data.History[len(data.History)-1].Creator = data.ID
 			m.Lineage, m.ForetoldIn = data.History, 0
 		} else {
-			n.creditForetold(&data)
 			n.guessCreators(&data)
 		}
 	}
