@@ -15,6 +15,8 @@ type followerState struct {
 	heartbeat *Report
 	heardAt   mono.Instant
 	history   wal.History
+	// promotedAt is when the leader was first heard, if it took no writes yet.
+	promotedAt mono.Instant
 	// following is the term whose history the data was last found to fit, at fittedAt.
 	following uint64
 	fittedAt  mono.Instant

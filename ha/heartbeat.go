@@ -31,6 +31,9 @@ func (n *Node) hearHeartbeat(report *Report) {
 	if !n.isFromLeader(report) || heartbeat.Asks <= 0 || heartbeat.Asks > cluster.LongestFailoverTimeout {
 		return
 	}
+	if f.heartbeat == nil && !heartbeat.Writable {
+		f.promotedAt = n.now
+	}
 	f.heartbeat, f.heardAt = report, n.now
 	f.noteService(heartbeat.Writable, n.now)
 	if len(heartbeat.History) > 0 {

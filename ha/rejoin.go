@@ -82,8 +82,8 @@ const mostRealignments = 5
 func (n *Node) rejoin() Decision {
 	f := &n.follower
 	leader := f.heartbeat.From.Name
-	if heartbeat := f.heartbeat.Heartbeat; !heartbeat.Writable && !heartbeat.Awaited && n.within(headStart, n.store.knownAt) {
-		return busy("waiting for %s to take writes before I add to its load", leader)
+	if !f.heartbeat.Heartbeat.Awaited && n.server.data.Condition == pgstate.Intact && n.within(headStart, f.promotedAt) {
+		return busy("waiting for clients to reach %s before I add to its load", leader)
 	}
 	verdict := n.judge()
 	if verdict.Way == rewind.Follow {

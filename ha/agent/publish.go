@@ -28,10 +28,12 @@ type publisher struct {
 	tick  <-chan struct{}
 
 	// hushed is set while clients wait for a new primary, as etcd has more pressing writes then.
-	hushed      atomic.Bool
-	lease       atomic.Int64
-	lacksSecret atomic.Bool
-	dynamic     atomic.Pointer[config.Dynamic]
+	hushed atomic.Bool
+	// reconnecting says that they have only just got one.
+	reconnecting atomic.Bool
+	lease        atomic.Int64
+	lacksSecret  atomic.Bool
+	dynamic      atomic.Pointer[config.Dynamic]
 
 	// These belong to the loop.
 	noticed      news
@@ -79,6 +81,7 @@ type news struct {
 const (
 	// settleTime keeps steps in quick succession from each costing a write.
 	settleTime       = 50 * time.Millisecond
+	reconnectTime    = 100 * time.Millisecond
 	longestHush      = 750 * time.Millisecond
 	progressInterval = time.Second
 )
@@ -117,6 +120,9 @@ func (p *publisher) notice() {
 	}
 	hushed := s.Status.Headless && p.headedAt != 0 && s.At.Sub(p.headedAt) < longestHush
 	wasHushed := p.hushed.Swap(hushed)
+	if wasHushed && !hushed {
+		p.reconnecting.Store(true)
+	}
 	if now := p.newsIn(s, &p.noticedSlots); !hushed && (wasHushed || now != p.noticed) {
 		p.noticed = now
 		nudge(p.wake)
@@ -134,6 +140,9 @@ func (p *publisher) run() {
 			if !p.lacksSecret.Load() {
 				time.Sleep(settleTime)
 			}
+		}
+		if p.reconnecting.Swap(false) {
+			time.Sleep(reconnectTime)
 		}
 		if !p.hushed.Load() {
 			p.publish(etcdTimeout)
