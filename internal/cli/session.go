@@ -13,6 +13,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/dcs"
+	"github.com/pgbaton/pgbaton/internal/clock"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 )
 
@@ -163,12 +164,25 @@ func (s *session) forEach(members []*cluster.Member, action string, act func(*cl
 
 func (s *session) showMembers() { s.print(newListing(s.scope, s.View, listingStyle{}).pretty()) }
 
+// publishPatience bounds the wait for member keys, which follow a handover by a moment.
+const publishPatience = 500 * time.Millisecond
+
 // showOutcome cannot fail the command, whose work is done by now.
 func (s *session) showOutcome(ctx context.Context, outcome string) {
 	s.say("%s %s", time.Now().Format("2006-01-02 15:04:05.00000"), outcome)
-	if err := s.refresh(ctx); err != nil {
-		s.warn("%v", err)
-		return
+	for began := time.Now(); ; {
+		if err := s.refresh(ctx); err != nil {
+			s.warn("%v", err)
+			return
+		}
+		if s.onlyTheLeaderServes() || time.Since(began) > publishPatience || !clock.Sleep(ctx, shortestPause) {
+			break
+		}
 	}
 	s.showMembers()
+}
+
+func (s *session) onlyTheLeaderServes() bool {
+	serving := membersWhere(s.View, (*cluster.Member).Serves)
+	return len(serving) == 1 && serving[0].Name == s.View.Leader
 }

@@ -156,7 +156,7 @@ const (
 	StateStopped         State = "stopped"
 )
 
-// Serves reports whether a member that holds the leader key has taken up its role.
+// Serves reports whether a member is in service as a leader, by its own account.
 func (m *Member) Serves() bool {
 	leads := m.Role == RolePrimary || m.Role == RoleMaster || m.Role == RoleStandbyLeader
 	return leads && m.State == StateRunning && (m.Agent == nil || !m.Agent.Unconfirmed)
