@@ -53,8 +53,9 @@ func restoreCommand(command string, setup pgstate.Setup, segmentSize uint64) str
 
 // UsersRestoreCommand returns a server's restore_command without what the agent has put around it.
 func UsersRestoreCommand(setting string) string {
-	if _, rest, wrapped := strings.Cut(setting, "\n"); wrapped && strings.HasPrefix(setting, interruptPrefix) {
-		return strings.TrimSuffix(rest, restoreSuffix)
+	_, rest, _ := strings.Cut(setting, "\n")
+	if command, wrapped := strings.CutSuffix(rest, restoreSuffix); wrapped && strings.HasPrefix(setting, interruptPrefix) {
+		return command
 	}
 	return setting
 }

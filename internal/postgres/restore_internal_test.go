@@ -81,4 +81,8 @@ func TestTheUsersRestoreCommandCanBeReadBack(t *testing.T) {
 			t.Errorf("%q gives %q", setting, got)
 		}
 	}
+	const onOneLine = interruptPrefix + " cp /archive/%f %p" + restoreSuffix
+	if got := UsersRestoreCommand(onOneLine); got != onOneLine {
+		t.Errorf("%q is mangled to %q", onOneLine, got)
+	}
 }
