@@ -45,19 +45,11 @@ type bareHandover struct {
 }
 
 func (h *bareHandover) time(ctx context.Context, d load) (time.Duration, error) {
-	stopLoad, err := d.start(ctx, h.Lab, h.old)
+	writes, stop, err := d.startWithLedger(ctx, h.Lab, h.old)
 	if err != nil {
 		return 0, err
 	}
-	defer stopLoad()
-	writes, err := h.StartLedger(ctx)
-	if err != nil {
-		return 0, err
-	}
-	defer writes.Stop()
-	if _, err := writes.WaitAck(ctx, time.Now()); err != nil {
-		return 0, err
-	}
+	defer stop()
 	defer func() {
 		for _, session := range h.sessions {
 			_ = session.Close(ctx)

@@ -65,19 +65,11 @@ func (s *faultSeries) once(ctx context.Context, l *lab.Lab, bound time.Duration)
 	if err != nil {
 		return run, err
 	}
-	stopLoad, err := s.load.start(ctx, l, primary)
+	writes, stop, err := s.load.startWithLedger(ctx, l, primary)
 	if err != nil {
 		return run, err
 	}
-	defer stopLoad()
-	writes, err := l.StartLedger(ctx)
-	if err != nil {
-		return run, err
-	}
-	defer writes.Stop()
-	if _, err := writes.WaitAck(ctx, time.Now()); err != nil {
-		return run, err
-	}
+	defer stop()
 	if !s.load.idle {
 		clock.Sleep(ctx, time.Second+rand.N(s.system.cycle()))
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pgbaton/pgbaton/e2e/lab"
 	"github.com/pgbaton/pgbaton/internal/clock"
+	"github.com/pgbaton/pgbaton/internal/ledger"
 )
 
 // A load is what the primary bears, beside the ledger, when a fault comes.
@@ -37,6 +38,24 @@ func (d load) settings(options lab.Options) lab.Options {
 		options.Local = lab.Settings{"postgresql.pg_hba": append([]string{"host all " + loadUser + " all trust"}, lab.HBA("host")...)}.With(options.Local)
 	}
 	return options
+}
+
+// startWithLedger returns once the load is on and the ledger has its first commit.
+func (d load) startWithLedger(ctx context.Context, l *lab.Lab, primary *lab.Host) (writes *ledger.Ledger, stop func(), err error) {
+	stopLoad, err := d.start(ctx, l, primary)
+	if err != nil {
+		return nil, nil, err
+	}
+	if writes, err = l.StartLedger(ctx); err != nil {
+		stopLoad()
+		return nil, nil, err
+	}
+	stop = func() { writes.Stop(); stopLoad() }
+	if _, err := writes.WaitAck(ctx, time.Now()); err != nil {
+		stop()
+		return nil, nil, err
+	}
+	return writes, stop, nil
 }
 
 // start returns once the load is on. It ends by itself with the primary.
