@@ -114,8 +114,7 @@ func (n *Node) streamTheRest() Decision {
 		return wait
 	}
 	setup := n.detachedSetup()
-	// A hung archive would keep it from streaming, but one that takes longer may need it.
-	setup.Upstream, setup.Awaited = from, n.within(n.timeout()/2, n.ballot.catchUp.since)
+	setup.Upstream, setup.Awaited = from, n.triesWithoutArchive(n.ballot.catchUp.since)
 	if !n.server.has(setup) {
 		return n.run(Configure{setup}, why)
 	}

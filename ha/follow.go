@@ -70,14 +70,17 @@ func (n *Node) detachedSetup() pgstate.Setup {
 func (n *Node) attachedSetup() pgstate.Setup {
 	f, setup := &n.follower, n.detachedSetup()
 	setup.Upstream = n.upstream()
-	// One that takes longer may need the archive after all.
-	setup.Awaited = f.heartbeat.Heartbeat.Awaited && setup.Upstream.ConnURL != "" && n.within(n.timeout()/2, f.fittedAt)
+	setup.Awaited = f.heartbeat.Heartbeat.Awaited && setup.Upstream.ConnURL != "" && n.triesWithoutArchive(f.fittedAt)
 	if !setup.Awaited {
 		setup.Timeline = f.history.Tip().Timeline
 	}
 	setup.SyncsSlots = n.syncsSlots(setup.Upstream)
 	return setup
 }
+
+// triesWithoutArchive holds for a while, since a hung archive would keep a standby from streaming.
+// One that takes longer may need the archive after all.
+func (n *Node) triesWithoutArchive(since mono.Instant) bool { return n.within(n.timeout()/2, since) }
 
 // follow is the life of a standby: fit the data to the leader's history, attach, and keep up.
 func (n *Node) follow() Decision {

@@ -55,6 +55,7 @@ type Node struct {
 	server   serverState
 	peers    []*peer
 	outbox   outbox
+	hush     hush
 	slots    slotState
 	logical  LogicalSeen
 	pools    poolState
@@ -137,6 +138,7 @@ func (n *Node) Step(now mono.Instant, event Event) Output {
 	n.sendReports()
 	n.saveMemory()
 	n.tendSlots()
+	n.tendHush()
 	n.probe()
 	return n.out
 }

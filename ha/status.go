@@ -15,8 +15,8 @@ type Status struct {
 	LeadsUntil mono.Instant
 	// Writable says that, until LeadsUntil, clients should write here.
 	Writable bool
-	// Headless says that it knows of no leader in service.
-	Headless bool
+	// Hushed says that this is no time to publish.
+	Hushed bool
 	// Readable says that it is a standby which is fit to serve reads.
 	Readable bool
 	// FromArchive says that it is a standby which is set to do without streaming.
@@ -65,7 +65,7 @@ func (n *Node) Status() Status {
 	s, f := &n.server, &n.follower
 	status := Status{Role: n.role(), State: n.state(), Checkpointed: true, Slots: n.logical.Report,
 		SystemID: s.data.SystemID, History: s.data.History, Postgres: s.seen, DataID: s.data.ID, CannotLead: n.cannotLead()}
-	status.Headless = n.servingLeader() == ""
+	status.Hushed = n.now < n.hush.until
 	if l := n.lead; l != nil {
 		if l.settled {
 			status.LeadsUntil = n.leadsUntil()

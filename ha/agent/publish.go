@@ -12,7 +12,6 @@ import (
 
 	"github.com/pgbaton/pgbaton/api"
 	"github.com/pgbaton/pgbaton/dcs"
-	"github.com/pgbaton/pgbaton/internal/clock/mono"
 	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/config"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
@@ -27,18 +26,13 @@ type publisher struct {
 	wake  chan struct{}
 	tick  <-chan struct{}
 
-	// hushed is set while clients wait for a new primary, as etcd has more pressing writes then.
-	hushed atomic.Bool
-	// reconnecting says that they have only just got one.
-	reconnecting atomic.Bool
-	lease        atomic.Int64
-	lacksSecret  atomic.Bool
-	dynamic      atomic.Pointer[config.Dynamic]
+	lease       atomic.Int64
+	lacksSecret atomic.Bool
+	dynamic     atomic.Pointer[config.Dynamic]
 
 	// These belong to the loop.
 	noticed      news
 	noticedSlots shapeMemo
-	headedAt     mono.Instant
 
 	mu           sync.Mutex
 	member       cluster.Member
@@ -81,8 +75,6 @@ type news struct {
 const (
 	// settleTime keeps steps in quick succession from each costing a write.
 	settleTime       = 50 * time.Millisecond
-	reconnectTime    = 100 * time.Millisecond
-	longestHush      = 750 * time.Millisecond
 	progressInterval = time.Second
 )
 
@@ -115,15 +107,9 @@ func (p *publisher) newsIn(snapshot *api.Snapshot, shapes *shapeMemo) news {
 // notice runs in the loop, after each snapshot.
 func (p *publisher) notice() {
 	s := p.agent.Snapshot()
-	if !s.Status.Headless {
-		p.headedAt = s.At
-	}
-	hushed := s.Status.Headless && p.headedAt != 0 && s.At.Sub(p.headedAt) < longestHush
-	wasHushed := p.hushed.Swap(hushed)
-	if wasHushed && !hushed {
-		p.reconnecting.Store(true)
-	}
-	if now := p.newsIn(s, &p.noticedSlots); !hushed && (wasHushed || now != p.noticed) {
+	if now := p.newsIn(s, &p.noticedSlots); s.Status.Hushed {
+		p.noticed = news{} // what is still unpublished is news again afterwards
+	} else if now != p.noticed {
 		p.noticed = now
 		nudge(p.wake)
 	}
@@ -141,10 +127,7 @@ func (p *publisher) run() {
 				time.Sleep(settleTime)
 			}
 		}
-		if p.reconnecting.Swap(false) {
-			time.Sleep(reconnectTime)
-		}
-		if !p.hushed.Load() {
+		if !p.agent.Snapshot().Status.Hushed {
 			p.publish(etcdTimeout)
 		}
 	}
