@@ -3,6 +3,7 @@ package ha
 import (
 	"testing"
 
+	"github.com/pgbaton/pgbaton/internal/cluster"
 	"github.com/pgbaton/pgbaton/internal/pgstate"
 	"github.com/pgbaton/pgbaton/internal/wal"
 )
@@ -17,6 +18,17 @@ func TestPromotionKeepsTheCreatorOfARenumberedTimeline(t *testing.T) {
 	for timeline, want := range map[wal.Timeline]string{1: "a", 3: "b", 4: "c"} {
 		if got := n.memory.Lineage.Find(timeline).Creator; got != want {
 			t.Errorf("timeline %d is put down to %q, not %q", timeline, got, want)
+		}
+	}
+}
+
+func TestForetoldFitLapsesWithItsTerm(t *testing.T) {
+	history := wal.History{{Timeline: 1, Creator: "a"}, {Timeline: 2, Begin: 0x100, Creator: "b"}}
+	for term, want := range map[uint64]bool{3: true, 4: false} {
+		var n Node
+		n.memory.Lineage, n.memory.ForetoldIn, n.memory.Record = history, 3, &cluster.Record{Term: term}
+		if got := n.judgedBy(history); got != want {
+			t.Errorf("in term %d, a fit foretold in term 3 counts: %v", term, got)
 		}
 	}
 }

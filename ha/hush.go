@@ -19,14 +19,14 @@ type hush struct {
 	until  mono.Instant
 }
 
-func (n *Node) tendHush() {
-	h, headed := &n.hush, n.servingLeader() != ""
+// note returns when the hush ends.
+func (h *hush) note(headed bool, now mono.Instant) mono.Instant {
 	switch {
 	case h.headed && !headed:
-		h.until = n.now.Add(longestHush)
-	case headed && !h.headed && n.now < h.until:
-		h.until = n.now.Add(reconnectTime)
+		h.until = now.Add(longestHush)
+	case headed && !h.headed && now < h.until:
+		h.until = now.Add(reconnectTime)
 	}
 	h.headed = headed
-	n.before(h.until)
+	return h.until
 }

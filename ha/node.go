@@ -138,7 +138,7 @@ func (n *Node) Step(now mono.Instant, event Event) Output {
 	n.sendReports()
 	n.saveMemory()
 	n.tendSlots()
-	n.tendHush()
+	n.before(n.hush.note(n.servingLeader() != "", now))
 	n.probe()
 	return n.out
 }
