@@ -45,7 +45,7 @@ type bareHandover struct {
 }
 
 func (h *bareHandover) time(ctx context.Context, d load) (time.Duration, error) {
-	writes, stop, err := d.startWithLedger(ctx, h.Lab, h.old)
+	writes, stop, err := d.startWithLedger(ctx, h.Lab, h.old, time.Second)
 	if err != nil {
 		return 0, err
 	}

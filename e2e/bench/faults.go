@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"math/rand/v2"
 	"time"
 
 	"github.com/pgbaton/pgbaton/e2e/lab"
@@ -65,14 +64,11 @@ func (s *faultSeries) once(ctx context.Context, l *lab.Lab, bound time.Duration)
 	if err != nil {
 		return run, err
 	}
-	writes, stop, err := s.load.startWithLedger(ctx, l, primary)
+	writes, stop, err := s.load.startWithLedger(ctx, l, primary, s.system.cycle())
 	if err != nil {
 		return run, err
 	}
 	defer stop()
-	if !s.load.idle {
-		clock.Sleep(ctx, time.Second+rand.N(s.system.cycle()))
-	}
 
 	start := time.Now()
 	if err := s.scenario.fault(ctx, l, primary); err != nil {

@@ -40,8 +40,8 @@ func (d load) settings(options lab.Options) lab.Options {
 	return options
 }
 
-// startWithLedger returns once the load is on and the ledger has its first commit.
-func (d load) startWithLedger(ctx context.Context, l *lab.Lab, primary *lab.Host) (writes *ledger.Ledger, stop func(), err error) {
+// startWithLedger returns when it is time for the fault: at a random moment of a cycle, with the load on and the ledger writing.
+func (d load) startWithLedger(ctx context.Context, l *lab.Lab, primary *lab.Host, cycle time.Duration) (writes *ledger.Ledger, stop func(), err error) {
 	stopLoad, err := d.start(ctx, l, primary)
 	if err != nil {
 		return nil, nil, err
@@ -54,6 +54,9 @@ func (d load) startWithLedger(ctx context.Context, l *lab.Lab, primary *lab.Host
 	if _, err := writes.WaitAck(ctx, time.Now()); err != nil {
 		stop()
 		return nil, nil, err
+	}
+	if !d.idle {
+		clock.Sleep(ctx, time.Second+rand.N(cycle))
 	}
 	return writes, stop, nil
 }
