@@ -37,6 +37,8 @@ type Announcement struct {
 	Writable      bool `json:"writable"`
 	StandbyLeader bool `json:"standby_leader,omitempty"`
 	Readable      bool `json:"readable"`
+	// Opening says that it has been promoted and takes logins, and that commits wait until it is Writable.
+	Opening bool `json:"opening,omitempty"`
 	// Location is how much WAL it has written or received.
 	Location wal.LSN      `json:"location,omitempty"`
 	Lag      *cluster.Lag `json:"lag,omitempty"`
@@ -49,7 +51,7 @@ type Announcement struct {
 func announce(p probe) Announcement {
 	a := Announcement{
 		Scope: p.Scope, Name: p.Member.Name, SystemID: p.Status.SystemID, Timeline: p.Member.Timeline,
-		Writable: isPrimary(p), StandbyLeader: isStandbyLeader(p), Readable: isReplica(p),
+		Writable: isPrimary(p), StandbyLeader: isStandbyLeader(p), Readable: isReplica(p), Opening: p.Status.Opening && isLeader(p),
 		Location: p.Member.Location, Members: MemberURLs(p.View, p.Record),
 	}
 	if address, err := url.Parse(p.Member.ConnURL); err == nil {

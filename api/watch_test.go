@@ -42,14 +42,14 @@ func TestWatchTellsOfEachSnapshotAndOfAuthorityRunningOut(t *testing.T) {
 	// No snapshot follows this one, as if the loop were stuck.
 	a.update(func(s *Snapshot) {
 		close(s.Superseded)
-		s.Superseded, s.Status.LeadsUntil = nil, clock.Now().Add(50*time.Millisecond)
+		s.Superseded, s.Status.Opening, s.Status.LeadsUntil = nil, true, clock.Now().Add(50*time.Millisecond)
 	})
 	for range 5 {
-		if !(<-heard).Writable {
+		if said := <-heard; !said.Writable && !said.Opening {
 			return
 		}
 	}
-	t.Error("it is still writable")
+	t.Error("it still asks for clients")
 }
 
 func TestWatchesAreBoundedAndLeaveRoomForHealthChecks(t *testing.T) {

@@ -222,3 +222,11 @@ func (n *Node) writable() bool {
 	l := n.lead
 	return l != nil && l.confirmed && l.ending == nil && n.server.running && !n.server.setup.Closed
 }
+
+// opening reports whether a standby that was just promoted may be sent clients, so that
+// they log in while its voters attach. Their commits wait for those.
+func (n *Node) opening() bool {
+	l, s := n.lead, &n.server
+	return l != nil && !l.confirmed && !l.closed && !l.founding && l.servingTurn != 0 && l.ending == nil &&
+		s.seen.State == pgstate.Primary && n.listIsApplied() && !s.setup.Closed && !l.list.Equal(cluster.Blocked)
+}

@@ -15,6 +15,8 @@ type Status struct {
 	LeadsUntil mono.Instant
 	// Writable says that, until LeadsUntil, clients should write here.
 	Writable bool
+	// Opening says that it is about to be Writable, and takes logins already.
+	Opening bool
 	// Hushed says that this is no time to publish.
 	Hushed bool
 	// Readable says that it is a standby which is fit to serve reads.
@@ -70,7 +72,7 @@ func (n *Node) Status() Status {
 		if l.settled {
 			status.LeadsUntil = n.leadsUntil()
 		}
-		status.Writable, status.Checkpointed = n.writable(), l.checkpointed
+		status.Writable, status.Opening, status.Checkpointed = n.writable(), n.opening(), l.checkpointed
 		status.Failsafe, status.Takeover = len(l.record.Failsafe) > 0 && n.leaseIsOverdue(), l.takeover.done
 		return status
 	}

@@ -132,6 +132,9 @@ func (w *world) check() {
 		if h != writer.host && h.routedWrites() {
 			w.violate(twoWriters, "%s answers 200 on /primary while %s takes writes", h, writer.host)
 		}
+		if h != writer.host && h.routedLogins() {
+			w.violate(twoWriters, "%s asks proxies for clients while %s takes writes", h, writer.host)
+		}
 	}
 	if r := keys.Record; a.async && keys.Settings.Mode != cluster.SyncOff && writer.host.routedWrites() &&
 		r != nil && r.Mode != cluster.SyncOff && r.Store == w.etcd.id && r.Leader.DataID == writer.data.id {
@@ -166,6 +169,12 @@ func (w *world) checkRecord() {
 func (h *host) routedWrites() bool {
 	a := h.agent
 	return a != nil && a.runs() && a.status.Writable && h.clock() < a.status.LeadsUntil
+}
+
+// routedLogins reports whether the host announces that it is opening.
+func (h *host) routedLogins() bool {
+	a := h.agent
+	return a != nil && a.runs() && a.status.Opening && h.clock() < a.status.LeadsUntil
 }
 
 // checkNewWriter has a client read everything the moment that it can.

@@ -37,7 +37,7 @@ type report struct {
 	starvedAt time.Time
 }
 
-func (r *report) leads() bool  { return r.Writable || r.StandbyLeader }
+func (r *report) leads() bool  { return r.Writable || r.Opening || r.StandbyLeader }
 func (r *report) usable() bool { return r.inTouch && r.server.Address.IsValid() }
 
 // supersedes reports whether r knows that another has taken over from a leader.

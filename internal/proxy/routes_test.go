@@ -29,6 +29,7 @@ func says(name string, term uint64, leader string, changes ...func(*report)) rep
 func silent(r *report)     { r.inTouch = false }
 func longSilent(r *report) { r.inTouch, r.heardAt = false, now.Add(-time.Hour) }
 func unready(r *report)    { r.Writable, r.Readable = false, false }
+func opening(r *report)    { r.Writable, r.Opening = false, true }
 func rebuilt(r *report)    { r.SystemID = "another" }
 func atA(r *report)        { r.server.Address = says("a", 0, "").server.Address }
 func patroni(r *report)    { r.polled, r.Term, r.Timeline = true, 0, 9 }
@@ -43,6 +44,8 @@ func TestWhoLeadsAfterA(t *testing.T) {
 		"its agent has just started":          {[]report{says("a", 5, "a", unready)}, "a, held"},
 		"it restarts in a new term":           {[]report{says("a", 7, "a", unready), says("b", 7, "a")}, "a, held"},
 		"another has won but is not promoted": {[]report{says("a", 5, "a", silent), says("b", 7, "b", unready)}, "nobody"},
+		"a successor awaits its voters":       {[]report{says("a", 5, "a", silent), says("b", 7, "b", opening)}, "b"},
+		"that successor is itself replaced":   {[]report{says("b", 7, "b", opening), says("c", 9, "c", unready)}, "nobody"},
 		"a third member knows of a successor": {[]report{says("a", 5, "a"), says("c", 7, "b")}, "nobody"},
 		"a successor speaks before it stops":  {[]report{says("a", 5, "a"), says("b", 7, "b")}, "b"},
 		"it has become a standby":             {[]report{says("a", 0, "")}, "nobody"},
