@@ -223,10 +223,14 @@ func (n *Node) writable() bool {
 	return l != nil && l.confirmed && l.ending == nil && n.server.running && !n.server.setup.Closed
 }
 
-// opening reports whether a standby that was just promoted may be sent clients, so that
-// they log in while its voters attach. Their commits wait for those.
+// opening reports whether a standby that was just promoted may be sent clients, so that they log in
+// while its voters attach. Their commits wait for those, so it gives up if they are slow to come.
 func (n *Node) opening() bool {
 	l, s := n.lead, &n.server
-	return l != nil && !l.confirmed && !l.closed && !l.founding && l.servingTurn != 0 && l.ending == nil &&
-		s.seen.State == pgstate.Primary && n.listIsApplied() && !s.setup.Closed && !l.list.Equal(cluster.Blocked)
+	if l == nil || l.confirmed || l.founding || l.ending != nil || l.servingTurn == 0 || n.now.Sub(l.servingAt) >= n.timeout() {
+		return false
+	}
+	takesLogins := s.seen.State == pgstate.Primary && !l.closed && !s.setup.Closed
+	commitsWait := n.listIsApplied() && !l.wasEmpty && !l.drifted
+	return takesLogins && commitsWait && !l.list.Equal(cluster.Blocked)
 }
