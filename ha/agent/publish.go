@@ -107,9 +107,9 @@ func (p *publisher) newsIn(snapshot *api.Snapshot, shapes *shapeMemo) news {
 // notice runs in the loop, after each snapshot.
 func (p *publisher) notice() {
 	s := p.agent.Snapshot()
-	if now := p.newsIn(s, &p.noticedSlots); s.Status.Hushed {
+	if s.Status.Hushed {
 		p.noticed = news{} // what is still unpublished is news again afterwards
-	} else if now != p.noticed {
+	} else if now := p.newsIn(s, &p.noticedSlots); now != p.noticed {
 		p.noticed = now
 		nudge(p.wake)
 	}

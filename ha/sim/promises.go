@@ -165,17 +165,17 @@ func (w *world) checkRecord() {
 	}
 }
 
-// routedWrites reports whether the host answers 200 on /primary.
-func (h *host) routedWrites() bool {
+// claimsAuthority reports whether the host's agent runs, and by its own clock still leads.
+func (h *host) claimsAuthority() bool {
 	a := h.agent
-	return a != nil && a.runs() && a.status.Writable && h.clock() < a.status.LeadsUntil
+	return a != nil && a.runs() && h.clock() < a.status.LeadsUntil
 }
 
+// routedWrites reports whether the host answers 200 on /primary.
+func (h *host) routedWrites() bool { return h.claimsAuthority() && h.agent.status.Writable }
+
 // routedLogins reports whether the host announces that it is opening.
-func (h *host) routedLogins() bool {
-	a := h.agent
-	return a != nil && a.runs() && a.status.Opening && h.clock() < a.status.LeadsUntil
-}
+func (h *host) routedLogins() bool { return h.claimsAuthority() && h.agent.status.Opening }
 
 // checkNewWriter has a client read everything the moment that it can.
 func (w *world) checkNewWriter(s *server) {
