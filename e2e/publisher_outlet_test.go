@@ -226,12 +226,12 @@ func (o *outlet) writeOn(ctx context.Context, conn *pgconn.PgConn) (err error) {
 	return err
 }
 
-// avoidHalfSentPhases keeps the writers from being between phases until resume, on 15 and 16.
-// There a subscriber can get a PREPARE or a COMMIT PREPARED that the cluster then loses, and
-// stops with an error when it comes again. That is a stated limit.
+// avoidHalfSentPhases keeps the writers from being between phases until resume, before 17.
+// There a subscriber can get a phase that the cluster then loses, and stops with an error
+// when it comes again. That is a stated limit, with a test of its own.
 func (o *outlet) avoidHalfSentPhases() (resume func()) {
 	o.t.Helper()
-	if o.version == 15 || o.version == 16 {
+	if o.version < 17 {
 		turns := o.onePhaseTurns.Load()
 		o.onePhase.Store(true)
 		o.eventually(func() error { return require(o.onePhaseTurns.Load() > turns, "nothing is written to %s", o.name) })

@@ -143,3 +143,36 @@ func TestLogicalPublisherCopesWithSilentStandbys(t *testing.T) {
 	s.measures(successor, map[string]float64{"pgbaton_slot_consumer_ahead": ahead, "pgbaton_slot_ready": 1})
 	s.end()
 }
+
+// The transaction is still prepared on the successor, so it can be committed a second time.
+func TestLogicalPublisherWithholdsOrReportsALostCommitPrepared(t *testing.T) {
+	s, primary := begin(t, publishingCluster(3))
+	shop := s.newOutlet("shop", primary, s.startSubscriber())
+	shop.publish(primary)
+	shop.subscribe()
+	s.patchConfig(primary, `{"synchronous_mode_strict": true}`)
+	s.slotsReady(primary, 1)
+
+	id, insert := shop.newRow()
+	s.sqlIn(primary, "shop", "BEGIN; "+insert+"; PREPARE TRANSACTION 'doubtful'")
+	for _, standby := range s.Others(primary) {
+		s.must(standby.CutPort(s.ctx, 5432, primary))
+	}
+	s.sqlIn(primary, "shop", "SET synchronous_commit = local", "COMMIT PREPARED 'doubtful'")
+	if shop.version < 17 {
+		s.eventually(func() error { return shop.received(id) })
+	} else {
+		s.throughout(time.Second, func() error {
+			return require(shop.received(id) != nil, "the subscriber has a commit that no standby has")
+		})
+	}
+	s.must(primary.Lose(s.ctx))
+	successor := s.openSuccessorOf(primary)
+	s.sqlIn(successor, "shop", "COMMIT PREPARED 'doubtful'")
+	if shop.version < 17 {
+		s.slotComesToBe(successor, "shop", "having a consumer ahead", func(slot cluster.SlotStatus) bool { return slot.ConsumerAhead })
+		return
+	}
+	shop.startWriting()
+	shop.audit(successor, "the second commit")
+}

@@ -82,6 +82,7 @@ func (a *agent) runJob(ctx context.Context, job ha.Job) (data pgstate.Data, err 
 		return promote.Drain(ctx, a.server, job.Setup)
 	case ha.Promote:
 		if data, err = promote.Promote(ctx, a.server, job.Setup); err == nil && job.Gap > 0 {
+			a.slotKeeping.Load().keeper.WatchConsumers()
 			if err := promote.LeaveGap(ctx, a.server, job.Gap); err != nil {
 				a.log.Warn("a logical consumer that was ahead may skip changes", "error", err)
 			}

@@ -29,12 +29,14 @@ type Keeper struct {
 	creating atomic.Pointer[string]
 	// attempts is when each slot's creation was last begun.
 	attempts map[string]time.Time
+	lookout  lookout
 	logicalState
 }
 
 // NewKeeper returns a Keeper whose work ends with life.
 func NewKeeper(life context.Context, server *postgres.Server) *Keeper {
 	k := &Keeper{life: life, server: server, attempts: map[string]time.Time{}}
+	k.lookout.first = map[string]wal.LSN{}
 	k.evidence = evidence{proofs: map[string]proof{}, obstacles: map[string]string{}}
 	return k
 }
@@ -142,6 +144,7 @@ func (k *Keeper) look(ctx context.Context) (n node, err error) {
 	}); err != nil {
 		return n, err
 	}
+	k.lookout.inform(n)
 	if n.free, err = k.server.Dir().FreeWALSpace(); err != nil || !n.standby {
 		return n, err
 	}

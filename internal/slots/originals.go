@@ -111,7 +111,7 @@ func (r record) judging(s slot, fork wal.LSN) record {
 	if r.Inherited != "" && s.resumedAt > fork {
 		r.Warning, r.ConsumerAhead = fmt.Sprintf(consumerAhead, s.resumedAt, fork), true
 	}
-	if s.streams || s.confirmed > fork {
+	if s.streams || s.resumedAt != 0 || s.confirmed > fork {
 		r.Inherited = ""
 	}
 	return r

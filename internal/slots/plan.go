@@ -34,7 +34,7 @@ type slot struct {
 	// failover and synced belong to PostgreSQL's own synchronisation, from 17 on.
 	failover, synced bool
 	twoPhase         bool
-	// streams says that a WAL sender holds the logical slot, and resumedAt from where it was asked to send.
+	// streams says that a WAL sender holds the logical slot, and resumedAt from where its consumer asked to be sent.
 	streams   bool
 	resumedAt wal.LSN
 }

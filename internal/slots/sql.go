@@ -28,9 +28,15 @@ SELECT slot_name::text, slot_type <> 'physical' OR temporary, coalesce(active_pi
        CASE WHEN temporary THEN '' ELSE slot_type END, coalesce(database::text, ''), coalesce(plugin::text, ''),
        coalesce(confirmed_flush_lsn - '0/0', 0)::int8, coalesce(catalog_xmin::text::int8, 0),
        to_jsonb(s) @> '{"failover": true}', to_jsonb(s) @> '{"synced": true}', two_phase,
-       request IS NOT NULL, coalesce(substring(request FROM '(?i) LOGICAL\s+([0-9A-F]{1,8}/[0-9A-F]{1,8})')::pg_lsn - '0/0', 0)::int8
+       ` + requestColumns + slotsWithRequests
+
+// requestColumns are whether a WAL sender holds a logical slot, and from where it was asked to send.
+const requestColumns = `request IS NOT NULL, coalesce(substring(request FROM '(?i) LOGICAL\s+([0-9A-F]{1,8}/[0-9A-F]{1,8})')::pg_lsn - '0/0', 0)::int8`
+
+// OFFSET keeps the planner from reading every backend's activity for a slot that is idle.
+const slotsWithRequests = `
 FROM pg_replication_slots s LEFT JOIN LATERAL (SELECT query AS request FROM pg_stat_get_activity(active_pid)
-    WHERE active AND slot_type = 'logical' AND backend_type = 'walsender') sender ON true`
+    WHERE active AND slot_type = 'logical' AND backend_type = 'walsender' OFFSET 0) sender ON true`
 
 func read(ctx context.Context, conn *pgx.Conn) (node, error) {
 	n := node{slots: map[string]slot{}}
