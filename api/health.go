@@ -24,10 +24,10 @@ type probe struct {
 type check func(probe) bool
 
 var healthChecks = map[string]check{
-	"/":                      isPrimary,
-	"/primary":               isPrimary,
-	"/master":                isPrimary,
-	"/read-write":            isPrimary,
+	"/":                      takesWriters,
+	"/primary":               takesWriters,
+	"/master":                takesWriters,
+	"/read-write":            takesWriters,
 	"/leader":                isLeader,
 	"/standby-leader":        isStandbyLeader,
 	"/standby_leader":        isStandbyLeader,
@@ -46,7 +46,10 @@ var healthChecks = map[string]check{
 
 func isLeader(p probe) bool  { return p.now < p.Status.LeadsUntil }
 func isPrimary(p probe) bool { return p.Status.Writable && isLeader(p) }
+func isOpening(p probe) bool { return p.Status.Opening && isLeader(p) }
 func isRunning(p probe) bool { return p.Status.State == cluster.StateRunning && p.hasTags() }
+
+func takesWriters(p probe) bool { return isPrimary(p) || p.query.Has("opening") && isOpening(p) }
 
 func isStandbyLeader(p probe) bool {
 	return p.Status.Role == cluster.RoleStandbyLeader && p.Status.State == cluster.StateRunning && isLeader(p)

@@ -59,6 +59,20 @@ func TestPrimaryEndsWithItsAuthorityThoughTheLoopIsStuck(t *testing.T) {
 	}
 }
 
+func TestAnOpeningPrimaryPassesOnlyOnRequestAndWithAuthority(t *testing.T) {
+	a, b := newPair(t)
+	a.expect(t, "/primary?opening", 200)
+	b.expect(t, "/primary?opening", 503)
+	a.snapshot.Status.Writable = false
+	a.expect(t, "/primary?opening", 503)
+	a.snapshot.Status.Opening = true
+	for path, want := range map[string]int{"/primary?opening": 200, "/primary?wait=1s&opening": 200, "/primary": 503, "/read-only?opening": 503} {
+		a.expect(t, path, want)
+	}
+	a.snapshot.Status.LeadsUntil = clock.Now()
+	a.expect(t, "/primary?opening", 503)
+}
+
 func TestDocumentsSayWhatAMemberWaitsFor(t *testing.T) {
 	_, b := newPair(t)
 	status, err := Client{URL: b.url}.Status(t.Context())

@@ -51,7 +51,7 @@ type Announcement struct {
 func announce(p probe) Announcement {
 	a := Announcement{
 		Scope: p.Scope, Name: p.Member.Name, SystemID: p.Status.SystemID, Timeline: p.Member.Timeline,
-		Writable: isPrimary(p), StandbyLeader: isStandbyLeader(p), Readable: isReplica(p), Opening: p.Status.Opening && isLeader(p),
+		Writable: isPrimary(p), StandbyLeader: isStandbyLeader(p), Readable: isReplica(p), Opening: isOpening(p),
 		Location: p.Member.Location, Members: MemberURLs(p.View, p.Record),
 	}
 	if address, err := url.Parse(p.Member.ConnURL); err == nil {
