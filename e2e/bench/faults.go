@@ -33,7 +33,7 @@ type faultSeries struct {
 // measure uses one cluster for as long as that heals.
 func (s *faultSeries) measure(ctx context.Context, runs int, bound time.Duration) {
 	for len(s.runs) < runs && s.err == nil {
-		s.err = withCluster(ctx, s.system, lab.Options{Dynamic: s.scenario.dynamic}, func(l *lab.Lab) (err error) {
+		s.err = withCluster(ctx, s.system, lab.Options{Dynamic: s.scenario.dynamic, EtcdFlags: s.scenario.etcdFlags}, func(l *lab.Lab) (err error) {
 			for sound := true; sound && len(s.runs) < runs; {
 				sound, err = s.addRun(ctx, l, bound)
 			}

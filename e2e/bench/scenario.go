@@ -21,6 +21,7 @@ type scenario struct {
 	dynamic lab.Settings
 	// etcdLeader puts etcd's leader on the primary's host; otherwise it is elsewhere.
 	etcdLeader bool
+	etcdFlags  []string
 	// rideOut, if set, is how long the fault lasts, and the primary must stay.
 	// Otherwise the fault lasts until another node takes writes.
 	rideOut time.Duration
@@ -53,6 +54,8 @@ func allScenarios() []scenario {
 		{name: "switchover", title: "Switchover", target: 200 * ms, fault: switchover, busy: true},
 		{name: "postgres-killed", title: "PostgreSQL killed", target: 200 * ms, fault: kill(lab.PostgreSQL), busy: true},
 	}, plain, quick, withEtcd, []scenario{
+		{name: "host-lost-etcd-pre-vote", title: "Primary's host lost, with the etcd leader, `--pre-vote`", target: 2500 * ms,
+			fault: onPrimary((*lab.Host).Lose), etcdLeader: true, etcdFlags: []string{"--pre-vote"}},
 		{name: "agent-killed", title: "Every agent process on the primary killed", target: 2200 * ms, fault: kill(lab.Agent, lab.Guard)},
 		{name: "agent-frozen", title: "Primary's agent frozen", target: 2200 * ms, fault: freeze(lab.Agent)},
 		{name: "postgres-frozen", title: "PostgreSQL frozen", target: 10500 * ms, fault: freeze(lab.PostgreSQL)},

@@ -43,11 +43,11 @@ func (h *Host) StartEtcd() (err error) {
 		return nil
 	}
 	clientURL := h.etcdClientURL()
-	h.etcd, err = h.startLogged(h.lab.etcdLog, h.command(nil, append([]string{"etcd",
+	h.etcd, err = h.startLogged(h.lab.etcdLog, h.command(nil, slices.Concat([]string{"etcd",
 		"--name", h.Name, "--data-dir", h.lab.etcdDir(),
 		"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
 		"--listen-peer-urls", h.etcdPeerURL(), "--initial-advertise-peer-urls", h.etcdPeerURL(),
-		"--initial-cluster", h.lab.etcdMembers()}, h.lab.etcdSecurityFlags()...)...))
+		"--initial-cluster", h.lab.etcdMembers()}, h.lab.etcdSecurityFlags(), h.lab.options.EtcdFlags)...))
 	return err
 }
 

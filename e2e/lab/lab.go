@@ -46,6 +46,8 @@ type Options struct {
 	// SeparateEtcd puts every etcd member on a host of its own. Otherwise each
 	// node has one, and further hosts make up the number to three.
 	SeparateEtcd bool
+	// EtcdFlags are added to every etcd member's.
+	EtcdFlags []string
 	// Dynamic is added to bootstrap.dcs, and Local to the file's top level.
 	Dynamic, Local Settings
 	// SmallSegments makes WAL segments of 1 MB.
