@@ -14,9 +14,14 @@ const (
 // A hush holds back what is only for others to read while clients wait for a new
 // primary, and while they reconnect: etcd and the hosts have more pressing work then.
 type hush struct {
-	// headed says that a leader was known to be in service at the last step.
+	// headed says that clients were known to be served at the last step.
 	headed bool
 	until  mono.Instant
+}
+
+// clientsAreServed is false from when a switchover turns to the pools.
+func (n *Node) clientsAreServed() bool {
+	return n.servingLeader() != "" && (n.switchover == nil || !n.switchover.pausing.underWay())
 }
 
 // note returns when the hush ends.

@@ -138,7 +138,7 @@ func (n *Node) Step(now mono.Instant, event Event) Output {
 	n.sendReports()
 	n.saveMemory()
 	n.tendSlots()
-	n.before(n.hush.note(n.servingLeader() != "", now))
+	n.before(n.hush.note(n.clientsAreServed(), now))
 	n.probe()
 	return n.out
 }

@@ -20,7 +20,7 @@ import (
 type Poolers struct {
 	config.PgBouncer
 	Warn func(message string, args ...any)
-	// Kept, if set, has the session that paused a pool wait to resume it, which saves clients a login's time.
+	// Kept, if set, has a pool's session wait for the next step. No login then holds up one pool's pause, or any resumption.
 	Kept *Sessions
 }
 
@@ -35,17 +35,24 @@ func (s *Sessions) keep(pool cluster.Pool, c *console) {
 	}
 }
 
+// take returns a pool's kept session, or nil.
+func (s *Sessions) take(pool cluster.Pool) *console {
+	if s == nil {
+		return nil
+	}
+	kept, _ := s.consoles.LoadAndDelete(pool)
+	c, _ := kept.(*console)
+	return c
+}
+
 // resume reports whether a kept session has resumed the pool.
 func (s *Sessions) resume(ctx context.Context, pool cluster.Pool) bool {
-	if s == nil {
+	c := s.take(pool)
+	if c == nil {
 		return false
 	}
-	kept, had := s.consoles.LoadAndDelete(pool)
-	if !had {
-		return false
-	}
-	defer kept.(*console).close()
-	return kept.(*console).run(ctx, "RESUME", pool.Database) == nil
+	defer c.close()
+	return c.run(ctx, "RESUME", pool.Database) == nil
 }
 
 // Survey returns the pools that can be paused, and that nobody has.
@@ -66,7 +73,7 @@ func (p *Poolers) Survey(ctx context.Context) []cluster.Pool {
 			p.Warn(notPaused, "pool", pool, "reason", err)
 			return false
 		}
-		c.close()
+		p.Kept.keep(pool, c)
 		return true
 	})
 }
@@ -90,6 +97,17 @@ func (p *Poolers) openRunning(ctx context.Context, pool cluster.Pool) (*console,
 	return c, nil
 }
 
+// reuseRunning is openRunning, but prefers the session of the survey.
+func (p *Poolers) reuseRunning(ctx context.Context, pool cluster.Pool) (*console, error) {
+	if c := p.Kept.take(pool); c != nil {
+		if paused, err := c.isPaused(ctx, pool.Database); !paused && err == nil {
+			return c, nil
+		}
+		c.close()
+	}
+	return p.openRunning(ctx, pool)
+}
+
 var errUnlisted = errors.New("it is no longer in pgbouncer.addresses")
 
 func (p *Poolers) open(ctx context.Context, pool cluster.Pool) (*console, error) {
@@ -102,7 +120,7 @@ func (p *Poolers) open(ctx context.Context, pool cluster.Pool) (*console, error)
 // Pause pauses pools and waits for their transactions to end. It returns those that may have obeyed.
 func (p *Poolers) Pause(ctx context.Context, pools []cluster.Pool) []cluster.Pool {
 	return filter(pools, func(pool cluster.Pool) bool {
-		c, err := p.openRunning(ctx, pool)
+		c, err := p.reuseRunning(ctx, pool)
 		if err != nil {
 			p.Warn(notPaused, "pool", pool, "reason", err)
 			return false

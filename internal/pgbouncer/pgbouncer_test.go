@@ -124,6 +124,26 @@ func TestAPauseOfSomeoneElseIsLeftAlone(t *testing.T) {
 	f.expect(t, "running at the end", f.Survey(ctx), odd, "shop")
 }
 
+func TestTheSurveysSessionIsNotTrustedToStayTrue(t *testing.T) {
+	f, ctx := start(t), t.Context()
+	operator := f.Poolers
+	f.Kept, f.Databases = &Sessions{}, []string{"shop"}
+
+	surveyed := f.Survey(ctx)
+	f.expect(t, "the operator's pause", operator.Pause(ctx, surveyed), "shop")
+	f.expect(t, "pausing after the operator", f.Pause(ctx, surveyed))
+	f.expect(t, "left after the operator resumes", operator.Resume(ctx, surveyed))
+
+	f.expect(t, "running", f.Survey(ctx), "shop")
+	broken := f.Kept.take(surveyed[0])
+	broken.close()
+	f.Kept.keep(surveyed[0], broken)
+	f.expect(t, "pausing after the session broke", f.Pause(ctx, surveyed), "shop")
+	f.expect(t, "running while paused", f.Survey(ctx))
+	f.expect(t, "left after resuming", f.Resume(ctx, surveyed))
+	f.expect(t, "running at the end", f.Survey(ctx), "shop")
+}
+
 func TestANameThatPgBouncerCannotReadIsNeverOwed(t *testing.T) {
 	f, ctx := start(t), t.Context()
 	unreadable := f.pools(strings.Repeat("x", 300), "shop\x00", "\x00")
