@@ -27,12 +27,22 @@ type Poolers struct {
 // Sessions are open consoles, by pool.
 type Sessions struct{ consoles sync.Map }
 
+// longestKeep ends a session whose handover was called off.
+const longestKeep = time.Minute
+
 func (s *Sessions) keep(pool cluster.Pool, c *console) {
 	if s == nil {
 		c.close()
-	} else if old, had := s.consoles.Swap(pool, c); had {
+		return
+	}
+	if old, had := s.consoles.Swap(pool, c); had {
 		old.(*console).close()
 	}
+	time.AfterFunc(longestKeep, func() {
+		if s.consoles.CompareAndDelete(pool, c) {
+			c.close()
+		}
+	})
 }
 
 // take returns a pool's kept session, or nil.
@@ -100,7 +110,7 @@ func (p *Poolers) openRunning(ctx context.Context, pool cluster.Pool) (*console,
 // reuseRunning is openRunning, but prefers the session of the survey.
 func (p *Poolers) reuseRunning(ctx context.Context, pool cluster.Pool) (*console, error) {
 	if c := p.Kept.take(pool); c != nil {
-		if paused, err := c.isPaused(ctx, pool.Database); !paused && err == nil {
+		if paused, err := c.isPaused(ctx, pool.Database); !paused && err == nil && slices.Contains(p.Addresses, pool.Address) {
 			return c, nil
 		}
 		c.close()

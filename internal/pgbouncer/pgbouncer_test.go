@@ -135,6 +135,11 @@ func TestTheSurveysSessionIsNotTrustedToStayTrue(t *testing.T) {
 	f.expect(t, "left after the operator resumes", operator.Resume(ctx, surveyed))
 
 	f.expect(t, "running", f.Survey(ctx), "shop")
+	reloaded := f.Poolers
+	reloaded.Addresses = nil
+	f.expect(t, "pausing an address that is no longer listed", reloaded.Pause(ctx, surveyed))
+
+	f.expect(t, "running still", f.Survey(ctx), "shop")
 	broken := f.Kept.take(surveyed[0])
 	broken.close()
 	f.Kept.keep(surveyed[0], broken)

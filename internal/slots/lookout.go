@@ -45,14 +45,13 @@ func (l *lookout) keep(ctx context.Context, server *postgres.Server) error {
 	defer postgres.Disconnect(conn)
 	for awaited := true; awaited && clock.Sleep(ctx, lookoutInterval); {
 		var (
-			name    string
-			streams bool
-			at      wal.LSN
+			name string
+			at   *wal.LSN
 		)
 		awaited = false
-		rows, _ := conn.Query(ctx, `SELECT slot_name::text, `+requestColumns+slotsWithRequests+` WHERE slot_type = 'logical'`)
-		if _, err := pgx.ForEachRow(rows, []any{&name, &streams, &at}, func() error {
-			awaited = !l.note(name, streams, at) || awaited
+		rows, _ := conn.Query(ctx, `SELECT slot_name::text, `+requestedAt+slotsWithRequests+` WHERE slot_type = 'logical'`)
+		if _, err := pgx.ForEachRow(rows, []any{&name, &at}, func() error {
+			awaited = !l.note(name, at) || awaited
 			return nil
 		}); conn.IsClosed() {
 			return nil // the server is stopping
@@ -64,14 +63,14 @@ func (l *lookout) keep(ctx context.Context, server *postgres.Server) error {
 }
 
 // note reports whether the slot's consumer has been seen.
-func (l *lookout) note(name string, streams bool, at wal.LSN) bool {
+func (l *lookout) note(name string, at *wal.LSN) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	_, seen := l.first[name]
-	if streams && !seen {
-		l.first[name] = at
+	if at != nil && !seen {
+		l.first[name] = *at
 	}
-	return streams || seen
+	return at != nil || seen
 }
 
 // inform gives a primary's slots their first requests. On a standby it forgets them.

@@ -28,10 +28,10 @@ SELECT slot_name::text, slot_type <> 'physical' OR temporary, coalesce(active_pi
        CASE WHEN temporary THEN '' ELSE slot_type END, coalesce(database::text, ''), coalesce(plugin::text, ''),
        coalesce(confirmed_flush_lsn - '0/0', 0)::int8, coalesce(catalog_xmin::text::int8, 0),
        to_jsonb(s) @> '{"failover": true}', to_jsonb(s) @> '{"synced": true}', two_phase,
-       ` + requestColumns + slotsWithRequests
+       request IS NOT NULL, coalesce(` + requestedAt + `, 0)` + slotsWithRequests
 
-// requestColumns are whether a WAL sender holds a logical slot, and from where it was asked to send.
-const requestColumns = `request IS NOT NULL, coalesce(substring(request FROM '(?i) LOGICAL\s+([0-9A-F]{1,8}/[0-9A-F]{1,8})')::pg_lsn - '0/0', 0)::int8`
+// requestedAt is from where a slot's WAL sender was asked to send. It is null for any other command, such as our own ALTER_REPLICATION_SLOT.
+const requestedAt = `(substring(request FROM '(?i) LOGICAL\s+([0-9A-F]{1,8}/[0-9A-F]{1,8})')::pg_lsn - '0/0')::int8`
 
 // OFFSET keeps the planner from reading every backend's activity for a slot that is idle.
 const slotsWithRequests = `
